@@ -12,13 +12,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from benchmarks import homes, rivals
 from benchmarks.timing import best, report, seconds
+from cvp_exporter.clock import wall_clock
 from cvp_exporter.demo import tasks
 from cvp_exporter.demo.agent import Agent
-from cvp_exporter.dsh.reader import LogReader
-from cvp_exporter.engine.clock import wall_clock
-from cvp_exporter.engine.timeline import Observer, Timeline
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.forecast.track import Forecaster
+from cvp_exporter.learning.timeline import Observer, Timeline
+from cvp_exporter.sources.dsh.reader import LogReader
 from cvp_exporter.turns.fold import SessionFold
 from tests.support.logs import SHARED
 from tests.support.programs import Exporter, cvp, until

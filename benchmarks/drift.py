@@ -14,13 +14,13 @@ import numpy as np
 import zstandard
 
 from benchmarks.alerts import Recording
-from cvp_exporter.engine.collect import collect_examples
-from cvp_exporter.engine.rehearsal import Rehearsal
 from cvp_exporter.forecast.forecast import tick_weights
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.forecast.track import Tick
 from cvp_exporter.learning.lexicon import WordCollector
 from cvp_exporter.learning.scoring import Stage, quantiles_of
+from cvp_exporter.offline.collect import collect_examples
+from cvp_exporter.offline.replay import Replay
 from tests.support.logs import unpacked
 from tests.support.programs import cvp
 
@@ -63,7 +63,7 @@ def measure(user: Path, model: Path, pivot_ms: int, factor: float) -> dict:
                 if rebuild:
                     recording.add(rehearsal.learner)  # as it stood before this turn, which counts against us
 
-        rehearsal = Rehearsal(Model.load(model), 86400, lambda _: None, keep, rebuild)
+        rehearsal = Replay(Model.load(model), 86400, lambda _: None, keep, rebuild)
         list(rehearsal.run([Path(scratch)], print))
         return outcomes, rehearsal.happenings, recording
 

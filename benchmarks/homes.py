@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
+from cvp_exporter.clock import wall_clock
 from cvp_exporter.demo import tasks
 from cvp_exporter.demo.agent import Agent, Flush, frame
-from cvp_exporter.engine.clock import wall_clock
 
 DAY_MS = 86_400_000
 TEMPLATES = 100

@@ -16,8 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import homes, rivals
 from benchmarks.timing import best, report, seconds
+from cvp_exporter.clock import wall_clock
 from cvp_exporter.demo.agent import Agent, frame
-from cvp_exporter.engine.clock import wall_clock
 from tests.support.browser import chromium
 from tests.support.programs import Exporter, cvp, until
 from tests.support.sink import Local

@@ -1,11 +1,28 @@
 """The typed, agent-neutral events that a log reader produces and everything else consumes.
 
 Fields marked "text" hold words from the log. They live in memory only, and leave the process only on opt-in.
+Events come in the log's order. A source evens out disorder that belongs to its format, so a time that falls means
+that a clock stepped back.
 """
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from msgspec import Struct
+
+OTHER_ERROR = "_OTHER"
+OUTCOME_UNKNOWN = "TOOL_OUTCOME_UNKNOWN"  # the error of a call whose turn ended before its result was logged
+
+PROMPT_CHARS = 4000
+EXCERPT_CHARS = 600  # of any other text
+CAPTURE_CHARS = 16_000
+
+
+class Detail(IntEnum):
+    """How much text events hold. Times, counts, ids and fingerprints are the same at every level."""
+
+    FACTS = 0  # spans and history: only a tool's `subject` and a subagent's label are needed
+    WORDS = 1  # forecasts: texts up to PROMPT_CHARS or EXCERPT_CHARS
+    CONTENT = 2  # content capture: prompts, answers, arguments and output up to CAPTURE_CHARS
 
 
 class Origin(StrEnum):
@@ -49,6 +66,8 @@ class SessionInfo(Struct, frozen=True, gc=False):
     workspace: str = ""  # the folder's name, never its path
     parent_id: str | None = None
     subagent: bool = False
+    agent: str = ""
+    started_by: str | None = None  # the id of the parent's call, where the subagent's own files name it
 
     @property
     def key(self) -> str:
@@ -64,6 +83,7 @@ class Usage(Struct, frozen=True, gc=False):
     cache_read: int = 0
     cache_write: int = 0
     reasoning: int = 0
+    cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour, which costs more
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -75,7 +95,10 @@ class Activity(Event, frozen=True):
 
 
 class TurnStarted(Event, frozen=True):
+    """A source that counts turns itself also gives `id`: unique among all the agent's turns, and kept by copies."""
+
     turn: int
+    id: str = ""
 
 
 class TurnEnded(Event, frozen=True):
@@ -84,9 +107,16 @@ class TurnEnded(Event, frozen=True):
     error_type: str | None = None
 
 
+class Rested(Event, frozen=True):
+    """The model has given a last answer, in a format that logs no ending. What ends the turn now completes it."""
+
+
 class StepStarted(Event, frozen=True):
+    """A source that counts steps itself also gives `id`, unique in the turn. After a turn's end this continues it."""
+
     turn: int
     step: int
+    id: str = ""
 
 
 class StepEnded(Event, frozen=True):
@@ -104,6 +134,8 @@ class Prompted(Event, frozen=True):
 class Notified(Event, frozen=True):
     """A message that the runtime or a plugin gave to the model."""
 
+    text: str = ""  # text: the start of a skill's or command's instructions
+
 
 class SoftCut(Event, frozen=True):
     """A plugin stopped a rambling answer and told the model to carry on."""
@@ -117,7 +149,7 @@ class ModelSelected(Event, frozen=True):
 
 
 class Replied(Event, frozen=True):
-    """A model request ended with a message."""
+    """A model request ended with a message. With the `id` of the step's last one, this is that message, grown."""
 
     finish: str | None = None  # as the GenAI conventions spell it
     usage: Usage | None = None
@@ -127,6 +159,19 @@ class Replied(Event, frozen=True):
     text: str = ""  # text: the start of the visible answer
     text_chars: int = 0
     requested_calls: int = 0
+    response_model: str = ""  # the model that answered, where the log says
+    thinking: str = ""  # text: the start of the reasoning
+    id: str = ""
+
+
+class AskedAside(Event, frozen=True):
+    """A model request that is no step: an advisor's, or that of a subagent without a log of its own."""
+
+    id: str  # unique in the turn; given again in the same step, it replaces the earlier one
+    usage: Usage | None
+    provider: str
+    model: str
+    began_ms: int | None = None
 
 
 class RequestFailed(Event, frozen=True):
@@ -134,6 +179,7 @@ class RequestFailed(Event, frozen=True):
 
     error_type: str | None
     first_chunk_ms: int | None = None
+    usage: Usage | None = None
 
 
 class RetryScheduled(Event, frozen=True):
@@ -147,6 +193,8 @@ class RetryStarted(Event, frozen=True):
 
 
 class ToolStarted(Event, frozen=True):
+    """A model writes `name`, so it counts as text until the tool is `known` or its result shows that it exists."""
+
     call_id: str
     name: str
     kind: ToolKind
@@ -155,13 +203,19 @@ class ToolStarted(Event, frozen=True):
     subject: str = ""  # text: the start of a shell command, or the label given to a subagent
     parent_id: str | None = None
     arguments: str = ""  # text: only with content capture
+    known: bool = False  # the agent has this tool built in, or offered it
+    label: str = ""  # text: what the model says that the call is for
+    began_ms: int | None = None  # for a call that is logged only after it began
 
 
 class ToolEnded(Event, frozen=True):
     call_id: str
     error_type: str | None = None
     child_id: str | None = None  # the session that the call started
-    output: str = ""  # text: only with content capture
+    output: str = ""  # text: the start of the result
+    output_chars: int = 0  # roughly
+    exists: bool = True  # False where the result does not show that there is such a tool
+    ended_ms: int | None = None  # for a result that is logged only after the call ended
 
 
 class JobChanged(Event, frozen=True):
@@ -181,6 +235,12 @@ class ApprovalDecided(Event, frozen=True):
     outcome: str
 
 
+class Waited(Event, frozen=True):
+    """The turn waited for a person up to now, which the log shows only afterwards."""
+
+    since_ms: int
+
+
 class PlanChanged(Event, frozen=True):
     total: int
     done: int
@@ -188,6 +248,7 @@ class PlanChanged(Event, frozen=True):
 
 class CompactionStarted(Event, frozen=True):
     compaction_id: str
+    began_ms: int | None = None  # for a compaction that is logged only when it is over
 
 
 class CompactionAnswered(Event, frozen=True):

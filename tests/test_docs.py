@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from cvp_exporter.cli.main import COMMANDS, main
-from cvp_exporter.dsh.problems import ProblemKind
+from cvp_exporter.sources.problems import ProblemKind
 from cvp_exporter.telemetry import attributes, definitions
-from cvp_exporter.telemetry.views import SessionView
 from cvp_exporter.turns.state import NoteKind
+from cvp_exporter.views.sessions import SessionView
 from dashboards.generate import files
 from deploy.demo.scale_rules import scaled
 

@@ -18,8 +18,8 @@ def command(homes: list[Path], locks: Any) -> None:
         raise UserError("There is nowhere to send spans. Set OTEL_EXPORTER_OTLP_ENDPOINT, as in http://localhost:4318.")
     environment.uses_grpc("TRACES")
     from cvp_exporter.cli.progress import progress_bar
-    from cvp_exporter.engine.backfill import Backfill
-    from cvp_exporter.engine.problems import ProblemLog
+    from cvp_exporter.delivery.backfill import Backfill
+    from cvp_exporter.sources.problems import ProblemLog
 
     backfill = Backfill(homes, locks, environment.captures_content(), report := ProblemLog())
     steps = backfill.run()

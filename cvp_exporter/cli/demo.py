@@ -26,9 +26,9 @@ def command(listen: str, slowdown_after: float, slowdown: bool, seed: int, allow
     import threading
 
     from cvp_exporter.cli.service import run_service
+    from cvp_exporter.clock import wall_clock
     from cvp_exporter.demo.crew import Crew
-    from cvp_exporter.engine.clock import wall_clock
-    from cvp_exporter.engine.settings import Settings
+    from cvp_exporter.settings import Settings
     from cvp_exporter.web.access import Access
 
     log.info("The data is simulated: %d made-up agents work at %d times real speed", AGENTS, TIME_SCALE)

@@ -16,8 +16,8 @@ _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 def command(homes: list[Path], state_dir: Path, model_dir: Path | None, locks: Any) -> None:
     """Check the set-up, and say how to fix what is wrong."""
     from cvp_exporter.cli.output import plain
-    from cvp_exporter.engine.checkup import Level, check
-    from cvp_exporter.engine.settings import Settings
+    from cvp_exporter.offline.checkup import Level, check
+    from cvp_exporter.settings import Settings
 
     failed = False
     for finding in check(Settings(homes, state_dir, model_dir, locks)):

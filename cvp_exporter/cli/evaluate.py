@@ -20,10 +20,10 @@ def command(homes: list[Path], as_json: bool, html: Path | None, model_dir: Path
 
     from cvp_exporter.cli.output import replacing
     from cvp_exporter.cli.progress import progress_bar
-    from cvp_exporter.engine.evaluate import evaluate
-    from cvp_exporter.engine.problems import ProblemLog
     from cvp_exporter.forecast.model import Model
     from cvp_exporter.learning import html_report, tables
+    from cvp_exporter.offline.evaluate import evaluate
+    from cvp_exporter.sources.problems import ProblemLog
 
     model = Model.load(model_dir)
     with progress_bar() as bar:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cvp_exporter.cli import options
-from cvp_exporter.engine.clock import wall_clock
+from cvp_exporter.clock import wall_clock
 
 if TYPE_CHECKING:
     from cvp_exporter.store.registry import Registry

@@ -19,7 +19,7 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
 
 
 def _or_default_home(_context: click.Context, _parameter: click.Parameter, given: Sequence[Path]) -> list[Path]:
-    from cvp_exporter.dsh.homes import default_home
+    from cvp_exporter.sources.dsh.homes import default_home
 
     return [home.expanduser() for home in given or [default_home()]]
 

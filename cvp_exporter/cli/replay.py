@@ -27,9 +27,9 @@ def command(
     from contextlib import ExitStack
 
     from cvp_exporter.cli.output import replacing
-    from cvp_exporter.engine.problems import ProblemLog
-    from cvp_exporter.engine.rehearsal import Probe, Rehearsal
     from cvp_exporter.forecast.model import Model
+    from cvp_exporter.offline.replay import Probe, Replay
+    from cvp_exporter.sources.problems import ProblemLog
 
     def row(probe: Probe) -> tuple[object, ...]:
         track, time_ms, reading = probe
@@ -45,7 +45,7 @@ def command(
         rows = csv.writer(files.enter_context(replacing(out)), lineterminator="\n")
         happenings = events and csv.writer(files.enter_context(replacing(events)), lineterminator="\n")
         rows.writerow(COLUMNS)
-        rehearsal = Rehearsal(model, every, lambda probes: rows.writerows(map(row, probes)), rebuild=rebuild)
+        rehearsal = Replay(model, every, lambda probes: rows.writerows(map(row, probes)), rebuild=rebuild)
         for _ in rehearsal.run(homes, ProblemLog()):
             pass
         if happenings:

@@ -6,7 +6,7 @@ import click
 
 from cvp_exporter.cli import options
 from cvp_exporter.cli.options import option
-from cvp_exporter.engine.clock import wall_clock
+from cvp_exporter.clock import wall_clock
 
 
 @click.command("run")
@@ -32,7 +32,7 @@ def command(homes: list[Path], **given: Any) -> None:
     if bool(given["llm_url"]) != bool(given["llm_model"]):
         raise click.UsageError("--llm-url and --llm-model go together.")
     from cvp_exporter.cli.service import run_service
-    from cvp_exporter.engine.settings import EstimateSettings, Settings
+    from cvp_exporter.settings import EstimateSettings, Settings
     from cvp_exporter.telemetry.environment import captures_content
     from cvp_exporter.web.access import Access
 

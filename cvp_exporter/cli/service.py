@@ -7,8 +7,8 @@ import sys
 from contextlib import ExitStack
 
 from cvp_exporter import __version__
-from cvp_exporter.engine.service import Service
-from cvp_exporter.engine.settings import Settings
+from cvp_exporter.live.service import Service
+from cvp_exporter.settings import Settings
 from cvp_exporter.store.state import open_state
 from cvp_exporter.telemetry import environment
 from cvp_exporter.telemetry.otlp import OtlpBackend

@@ -8,11 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from cvp_exporter.cli.output import plain
-from cvp_exporter.engine.board import Snapshot
 from cvp_exporter.events import EndReason
 from cvp_exporter.forecast.forecast import Confidence
-from cvp_exporter.telemetry.views import DONE, SessionView
+from cvp_exporter.live.board import Snapshot
 from cvp_exporter.turns.state import Phase
+from cvp_exporter.views.sessions import DONE, SessionView
 
 _STYLES: dict[str, str] = {Phase.WAITING: "bold yellow", Phase.STALLED: "bold red", DONE: "dim"}
 

@@ -10,7 +10,7 @@ from cvp_exporter.cli import options
 from cvp_exporter.errors import UserError
 
 if TYPE_CHECKING:
-    from cvp_exporter.engine.board import Snapshot
+    from cvp_exporter.live.board import Snapshot
 
 REFRESH_S = 1.0
 
@@ -21,7 +21,7 @@ def _from_exporter(listen: str, token: str | None) -> "Snapshot | None":
 
     import msgspec
 
-    from cvp_exporter.engine.board import Snapshot
+    from cvp_exporter.live.board import Snapshot
     from cvp_exporter.web.access import split_address
 
     try:
@@ -33,8 +33,8 @@ def _from_exporter(listen: str, token: str | None) -> "Snapshot | None":
 
 
 def _from_logs(homes: list[Path], given: dict[str, Any]) -> Callable[[], "Snapshot"]:
-    from cvp_exporter.engine.service import Service
-    from cvp_exporter.engine.settings import Settings
+    from cvp_exporter.live.service import Service
+    from cvp_exporter.settings import Settings
     from cvp_exporter.store.state import copy_of_state
     from cvp_exporter.telemetry.resource import describe
 

@@ -15,11 +15,11 @@ from cvp_exporter.errors import UserError
 def command(homes: list[Path], out: Path, seed: int) -> None:
     """Fit a model. Each HOME counts as one user."""
     from cvp_exporter.cli.progress import progress_bar
-    from cvp_exporter.engine.collect import collect_examples
-    from cvp_exporter.engine.problems import ProblemLog
     from cvp_exporter.forecast.model import MANIFEST, Model
     from cvp_exporter.learning.lexicon import WordCollector
     from cvp_exporter.learning.training import train
+    from cvp_exporter.offline.collect import collect_examples
+    from cvp_exporter.sources.problems import ProblemLog
 
     if out.exists() and not (out.is_dir() and ((out / MANIFEST).exists() or not any(out.iterdir()))):
         raise UserError(f"{out} exists and is not a model's folder. Name a new or empty one.")

@@ -9,8 +9,8 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
+from cvp_exporter.clock import wall_clock
 from cvp_exporter.demo.agent import Agent, Flush, frame
-from cvp_exporter.engine.clock import wall_clock
 
 WORKSPACES = ("billing-api", "web-shop", "data-pipeline", "mobile-app", "infra", "docs-site")
 TURNS_PER_SESSION = 25

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from cvp_exporter.learning.evaluation import Figures, Report
+from cvp_exporter.offline.evaluation import Figures, Report
 
 _HEADINGS = ["MAE", "Median error", "Bias", "Log error", "Within ±30%", "Under", "Overrun", "Coverage", "Width"]
 LEGEND = (

@@ -20,7 +20,7 @@ from cvp_exporter.forecast.history import USER_TURNS, Summary
 from cvp_exporter.learning.learner import KEPT_EXAMPLES, LearnerState
 from cvp_exporter.learning.outcome import Example
 from cvp_exporter.store import database
-from cvp_exporter.telemetry.views import TurnRecord
+from cvp_exporter.views.sessions import TurnRecord
 
 MAX_TURN_RECORDS = 50_000
 MAX_PENDING = 20_000  # writes held while the disk is full

@@ -1,8 +1,7 @@
-"""Trace and span ids, derived from what dsh keeps unchanged when it migrates a log."""
+"""Trace and span ids. They derive from keys that stay the same when a log is copied, migrated or read again."""
 
 from hashlib import blake2b
 
-from cvp_exporter.events import SessionInfo
 from cvp_exporter.turns.state import ModelCall
 
 
@@ -10,23 +9,21 @@ def _derive(size: int, text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=size).digest()) or 1
 
 
-def trace_id(session: SessionInfo, turn: int) -> int:
-    return _derive(16, f"{session.key}/{turn}")
+def trace_id(turn_key: str) -> int:
+    return _derive(16, turn_key)
 
 
 def turn_span_id(trace: int) -> int:
     return _derive(8, f"{trace:x}")
 
 
-def step_span_id(trace: int, step: int) -> int:
-    return _derive(8, f"{trace:x}/{step}")
+def step_span_id(trace: int, step_key: str) -> int:
+    return _derive(8, f"{trace:x}/{step_key}")
 
 
-def chat_span_id(trace: int, step: int, call: ModelCall) -> int:
-    if call.compaction_id is not None:
-        return _derive(8, f"{trace:x}/compaction/{call.compaction_id or call.start_ms}")
-    return _derive(8, f"{trace:x}/{step}/chat/{call.attempt}")
+def chat_span_id(trace: int, step_key: str, call: ModelCall) -> int:
+    return _derive(8, f"{trace:x}/{step_key}/{call.key}" if call.compaction_id is None else f"{trace:x}/{call.key}")
 
 
-def tool_span_id(trace: int, step: int, call_key: str) -> int:
-    return _derive(8, f"{trace:x}/{step}/tool/{call_key}")
+def tool_span_id(trace: int, step_key: str, call_key: str) -> int:
+    return _derive(8, f"{trace:x}/{step_key}/tool/{call_key}")

@@ -7,7 +7,7 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.samples import Sample
 
 from cvp_exporter.telemetry import definitions as d
-from cvp_exporter.telemetry.views import SessionView
+from cvp_exporter.views.sessions import SessionView
 
 MAX_LABEL_VALUES = 100  # distinct values of each label that comes from logs
 MAX_LABEL_CHARS = 96

@@ -15,8 +15,8 @@ from cvp_exporter.telemetry import attributes as a
 from cvp_exporter.telemetry import definitions as d
 from cvp_exporter.telemetry import ids
 from cvp_exporter.telemetry.instruments import Instruments, LabelCap, LiveTurns
-from cvp_exporter.telemetry.views import SessionView
 from cvp_exporter.turns.state import Compaction, Finished, ModelCall, Step, Turn
+from cvp_exporter.views.sessions import SessionView
 
 _SUMS = d.SCORED, d.COVERED, d.UNDERESTIMATED, d.OVERRUN, d.LOG_ERROR, d.LOG_WIDTH  # in the order of Score's fields
 _MEANS = d.COVERAGE, d.UNDERESTIMATION, d.OVERRUN_SHARE, d.ERROR_FACTOR, d.WIDTH_FACTOR

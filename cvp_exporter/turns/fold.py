@@ -1,76 +1,140 @@
 """Fold one session's events into its open turn."""
 
-import re
 from collections.abc import Callable
 from copy import copy
 from typing import Any
 
+from msgspec import Struct, structs
+
 from cvp_exporter import events as ev
-from cvp_exporter.turns.state import (
-    LOOP_CALLS,
-    Compaction,
-    Finished,
-    ModelCall,
-    Note,
-    NoteKind,
-    Step,
-    ToolCall,
-    Turn,
-)
+from cvp_exporter.turns import clock
+from cvp_exporter.turns.calls import ModelCalls, Price, ToolCalls, earlier, note
+from cvp_exporter.turns.state import Finished, LooseCall, ModelCall, Note, NoteKind, Pause, Step, Turn
 
-MAX_NOTES = 128  # per span, as in the OpenTelemetry SDK
-CLOCK_STEP_MS = 1000  # a smaller step back is jitter
-QUEUED_RESULT_MS = 50  # a result logged this soon after an earlier call's may have been waiting for it
-OUTCOME_UNKNOWN = "TOOL_OUTCOME_UNKNOWN"  # what dsh's crash repair says, so a closed turn equals a repaired one
+INTERRUPTED = str(ev.EndReason.INTERRUPTED)
 
-_SLEEPS = re.compile(r"\s*(sleep|start-sleep)\b", re.IGNORECASE)
+
+class Context(Struct, frozen=True):
+    """What a log cannot tell about itself."""
+
+    price: Price | None = None
+    sleeps: clock.Sleeps = ()
+    # Whether the turn that starts at this time is the first to have this key. A restored log forgets earlier ones.
+    is_first: Callable[[str, int], bool] = lambda key, start_ms: True
+
+
+class Memory(Struct, frozen=True):
+    """What a fold needs to take up a log at a turn's start. It holds no text."""
+
+    last_turn: int = 0
+    provider: str = ""
+    model: str = ""
+
+
+PLAIN, BLANK = Context(), Memory()
 
 
 class SessionFold:
-    """Calls `finished` with each step, loose compaction and turn as it ends.
+    """Calls `finished` with each step, loose call and turn as it ends.
 
-    Events that do not fit are ignored and missing endings are supplied, so a damaged log still gives a sound tree.
+    Missing starts and endings are supplied, so a damaged log still gives a sound tree that holds all its calls.
     """
 
-    def __init__(self, session: ev.SessionInfo, finished: Callable[[Finished], None]) -> None:
+    def __init__(
+        self,
+        session: ev.SessionInfo,
+        finished: Callable[[Finished], None],
+        context: Context = PLAIN,
+        memory: Memory = BLANK,
+    ) -> None:
         self.session = session
         self.turn: Turn | None = None
+        self.ended: Turn | None = None  # the last turn that did
         self.label = ""
-        self.last_turn = 0
-        self._finished = finished
+        self._finished, self._context = finished, context
+        self._models, self._tools = ModelCalls(context.price), ToolCalls()
+        self._last_turn, self._provider, self._model = memory.last_turn, memory.provider, memory.model
         self._last_step = 0
-        self._loose_compactions = 0
-        self._provider = self._model = ""
+        self._begun: set[int] = set()  # hashes of the turns' uids
+        self._repeating = False  # the log holds a turn for the second time
         self._compaction: ModelCall | None = None
-        self._abandoned: Turn | None = None
-        self._fingerprint: int | None = None
         self._last_cut_id: str | None = None
         self._approvals: dict[str, list[Note]] = {}
 
+    def memory(self) -> Memory:
+        return Memory(self._last_turn, self._provider, self._model)
+
     def apply(self, event: ev.Event) -> None:
         kind = type(event)
-        turn = self.turn
+        if self._repeating and self._is_repeat(event):
+            return
         if (within_turn := _WITHIN_TURN.get(kind)) is None:
             _ANY_TIME[kind](self, event)
-        elif turn is not None:
-            _advance(turn, event.time_ms, kind is not ev.Activity)
-            within_turn(self, event, turn)
+        elif (turn := self.turn or (self._take_up(event) if kind in _WORK else None)) is not None:
+            clock.advance(turn, event.time_ms, self._context.sleeps)
+            if kind is not ev.Activity:
+                turn.work_event_ms = turn.last_ms - turn.start_ms - turn.waited_ms - turn.slept_ms
+                within_turn(self, event, turn)
 
     def abandon(self, last_ms: int = 0) -> None:
-        """End the open turn, whose process is gone, at its last row's time."""
-        if (turn := self.turn) is not None:
-            _advance(turn, max(last_ms, turn.last_ms))
-            self._end_turn(turn, ev.EndReason.INTERRUPTED, None)
-            self._abandoned = turn
+        """End the open turn, which its log did not end, at its last row's time."""
+        if (turn := self.turn) is None:
+            return None
+        if turn.at_rest:
+            return self._end_turn(turn, ev.EndReason.COMPLETED, None)
+        self._move(turn, max(last_ms, turn.last_ms - turn.shift_ms))
+        return self._end_turn(turn, ev.EndReason.INTERRUPTED, None)
+
+    def as_if_abandoned(self, last_ms: int) -> list[Finished]:
+        """What `abandon` would finish. The turn itself stays open, so that rows which still come are not lost."""
+        records: list[Finished] = []
+        if self.turn is not None:
+            twin = copy(self)
+            twin.turn, twin._compaction, twin._approvals = _copy_of(self.turn), copy(self._compaction), {}
+            twin._finished = records.append
+            twin.abandon(last_ms)
+        return records
+
+    def _move(self, turn: Turn, stamp_ms: int) -> None:
+        clock.advance(turn, stamp_ms, self._context.sleeps)
+        turn.work_event_ms = turn.last_ms - turn.start_ms - turn.waited_ms - turn.slept_ms
+
+    def _is_repeat(self, event: ev.Event) -> bool:
+        latest = self.turn or self.ended
+        if type(event) is ev.TurnStarted or latest is None or event.time_ms > latest.last_ms:
+            self._repeating = False
+        return self._repeating
 
     def _turn_started(self, event: ev.TurnStarted) -> None:
-        if event.turn > self.last_turn:
-            self.abandon()
-            origin = ev.Origin.SUBAGENT if self.session.subagent else ev.Origin.PERSON
-            time_ms = event.time_ms
-            self.turn = Turn(self.session, event.turn, time_ms, origin, time_ms, self._provider, self._model)
-            self.last_turn, self._last_step, self._loose_compactions = event.turn, 0, 0
-            self._abandoned = self._fingerprint = self._compaction = None
+        numbered = f"{self.session.key}/{event.turn}"
+        uid = f"{self.session.agent}/{event.id}" if event.id else f"{numbered}@{event.time_ms}"
+        if hash(uid) in self._begun:
+            self._repeating = True
+            return
+        self._begun.add(hash(uid))
+        self.abandon()
+        first = not event.id and event.turn > self._last_turn and self._context.is_first(numbered, event.time_ms)
+        self._last_turn, self._last_step = max(event.turn, self._last_turn), 0
+        origin = ev.Origin.SUBAGENT if self.session.subagent else ev.Origin.PERSON
+        self._open(event.turn, numbered if first else uid, uid, event.time_ms, origin)
+
+    def _open(self, number: int, key: str, uid: str, time_ms: int, origin: ev.Origin) -> Turn:
+        self._compaction = None
+        self.turn = Turn(self.session, number, key, uid, time_ms, origin, time_ms, self._provider, self._model)
+        return self.turn
+
+    def _take_up(self, event: ev.Event) -> Turn | None:
+        """Work outside any turn continues the last one, or is of a turn whose start was lost."""
+        ended = self.ended
+        number = event.turn if type(event) is ev.StepStarted else ended.number if ended else self._last_turn + 1
+        if ended is not None and number == ended.number:
+            uid = f"{ended.uid.partition('+')[0]}+{self._last_step}@{event.time_ms}"
+            self._open(number, uid, uid, event.time_ms, ended.origin).continues = ended.key
+        else:
+            self._turn_started(ev.TurnStarted(event.time_ms, number))
+        if self.turn is not None:
+            self.turn.irregular = True
+        return self.turn
 
     def _turn_ended(self, event: ev.TurnEnded, turn: Turn) -> None:
         if event.turn == turn.number:
@@ -78,29 +142,43 @@ class SessionFold:
 
     def _end_turn(self, turn: Turn, reason: ev.EndReason, error_type: str | None) -> None:
         self._end_step(turn)
-        self._end_compaction(turn.last_ms, "interrupted")
+        self._end_compaction(turn.last_ms, INTERRUPTED)
         turn.end_ms, turn.reason = turn.last_ms, reason
-        turn.error_type = "interrupted" if reason is ev.EndReason.INTERRUPTED else error_type
-        self.turn = None
+        turn.error_type = INTERRUPTED if reason is ev.EndReason.INTERRUPTED else error_type
+        self.turn, self.ended = None, turn
         self._finished(turn)
 
+    def _rested(self, event: ev.Rested, turn: Turn) -> None:
+        turn.at_rest = True
+
     def _step_started(self, event: ev.StepStarted) -> None:
-        if (event.turn, event.step) <= (self.last_turn, self._last_step):
+        turn = self.turn
+        if (turn is None or event.turn > turn.number) and (turn := self._take_up(event)) is None:
             return
-        if event.turn > self.last_turn:
-            self._turn_started(ev.TurnStarted(event.time_ms, event.turn))
-            if self.turn:
-                self.turn.irregular = True
-        elif (closed := self._abandoned) is not None:
-            self.turn, self._abandoned = copy(closed), None
-            self.turn.end_ms = self.turn.reason = self.turn.error_type = None
-            self.turn.waited_ms += max(0, event.time_ms - closed.last_ms)
-            self.turn.irregular = self.turn.revived = True
-        if (turn := self.turn) is not None:
+        if (step := turn.step) is not None:
+            if step.number == event.step and step.start_ms == event.time_ms:
+                return
             self._end_step(turn)
-            _advance(turn, event.time_ms)
-            turn.step = Step(turn, event.step, turn.last_ms, turn.work_event_ms, turn.last_ms)
-            self._last_step, self._loose_compactions = event.step, 0
+        self._move(turn, event.time_ms)
+        self._open_step(turn, event.step, event.id)
+
+    def _open_step(self, turn: Turn, number: int, key: str = "") -> Step:
+        if number > self._last_step:
+            self._last_step, key = number, key or str(number)
+        key = key or f"{number}@{turn.last_ms}.{turn.steps}"  # two writers, or a log that was cut back
+        turn.step = Step(turn, number, key, turn.last_ms, turn.work_event_ms, turn.last_ms)
+        turn.at_rest = False
+        return turn.step
+
+    def _step_of(self, turn: Turn) -> Step:
+        """For a call whose step's start was lost."""
+        if turn.step is None:
+            turn.irregular = True
+            step = self._open_step(turn, self._last_step + 1, f"@{turn.last_ms}.{turn.steps}")
+            step.request_start_ms = None
+            self._last_step -= 1
+            return step
+        return turn.step
 
     def _step_ended(self, event: ev.StepEnded, turn: Turn) -> None:
         if turn.step is not None and event.step == turn.step.number and event.turn == turn.number:
@@ -110,12 +188,12 @@ class SessionFold:
         if (step := turn.step) is None:
             return
         if self._compaction is not None:
-            self._end_compaction(turn.last_ms, "interrupted")
+            self._end_compaction(turn.last_ms, INTERRUPTED)
         if step.request_start_ms is not None:
-            self._end_request(turn, step, "error", None).error_type = "interrupted"
+            self._models.end(step, "error", None).error_type = INTERRUPTED
         if step.running:
-            for call_id in list(step.running):
-                self._tool_ended(ev.ToolEnded(turn.last_ms, call_id, OUTCOME_UNKNOWN), turn)
+            for key in list(step.running):
+                self._tools.ended(ev.ToolEnded(turn.last_ms, key, ev.OUTCOME_UNKNOWN), step)
         if turn.waiting_for:
             turn.waiting_for.clear()
             self._approvals.clear()
@@ -126,21 +204,22 @@ class SessionFold:
 
     def _prompted(self, event: ev.Prompted, turn: Turn) -> None:
         if turn.steps or turn.prompt is not None:
-            _note(_notes(turn), turn, NoteKind.STEERING)
+            note(turn, NoteKind.STEERING)
         else:
             turn.prompt = event
             if turn.origin is ev.Origin.AUTOMATIC:
                 turn.origin = ev.Origin.PERSON
 
     def _notified(self, event: ev.Notified, turn: Turn) -> None:
-        if turn.prompt is None and not turn.steps and turn.origin is ev.Origin.PERSON:
+        turn.instructions = turn.instructions or event.text
+        if turn.prompt is None and not turn.steps and turn.origin is ev.Origin.PERSON and turn.continues is None:
             turn.origin = ev.Origin.AUTOMATIC
 
     def _soft_cut(self, event: ev.SoftCut, turn: Turn) -> None:
         if not event.message_id or event.message_id != self._last_cut_id:
             self._last_cut_id = event.message_id
             turn.soft_cuts += 1
-            _note(_notes(turn), turn, NoteKind.SOFT_CUT)
+            note(turn, NoteKind.SOFT_CUT)
 
     def _model_selected(self, event: ev.ModelSelected) -> None:
         self._provider, self._model = event.provider, event.model
@@ -150,78 +229,42 @@ class SessionFold:
     def _labelled(self, event: ev.Labelled) -> None:
         self.label = event.label
 
-    def _end_request(self, turn: Turn, step: Step, finish: str | None, first_chunk_ms: int | None) -> ModelCall:
-        start_ms = step.request_start_ms
-        if start_ms is None:  # a plugin asked again without logging a retry
-            start_ms = step.model_calls[-1].end_ms if step.model_calls else step.start_ms
-        if first_chunk_ms is not None and not start_ms <= first_chunk_ms <= turn.last_ms:
-            first_chunk_ms = None
-        step.request_start_ms = None
-        step.attempts += 1
-        call = ModelCall(
-            start_ms, turn.last_ms, turn.provider, turn.model, step.attempts, None, first_chunk_ms, None, finish
-        )
-        step.model_calls.append(call)
-        return call
-
     def _replied(self, event: ev.Replied, turn: Turn) -> None:
-        if (step := turn.step) is not None:
-            if event.model:
-                self._provider, self._model = turn.provider, turn.model = event.provider, event.model
-            call = self._end_request(turn, step, event.finish, event.first_chunk_ms)
-            call.usage = event.usage
-            call.text = turn.answer = event.text
-            step.reply, step.work_reply_ms = event, turn.work_event_ms
-            _count_tokens(turn, event.usage)
+        if event.model:
+            self._provider, self._model = turn.provider, turn.model = event.provider, event.model
+        self._models.replied(event, turn.step or self._step_of(turn))
 
     def _request_failed(self, event: ev.RequestFailed, turn: Turn) -> None:
-        if turn.step is not None:
-            finish = "error" if event.error_type else "cancelled"
-            self._end_request(turn, turn.step, finish, event.first_chunk_ms).error_type = event.error_type
+        if turn.step is not None or event.usage is not None:
+            self._models.failed(event, self._step_of(turn))
+
+    def _failed_any_time(self, event: ev.RequestFailed) -> None:
+        if (turn := self.turn or (self._take_up(event) if event.usage is not None else None)) is not None:
+            self._move(turn, event.time_ms)
+            self._request_failed(event, turn)
+
+    def _asked_aside(self, event: ev.AskedAside) -> None:
+        self._now(event)
+        call = self._models.aside(event, self.turn)
+        if self.turn is None or self.turn.step is None:
+            self._finished(LooseCall(self.session, self.turn or self.ended, call))
 
     def _retry_scheduled(self, event: ev.RetryScheduled, turn: Turn) -> None:
         if turn.step is not None and turn.step.request_start_ms is not None:
             self._request_failed(ev.RequestFailed(event.time_ms, event.error_type), turn)
-        _note(_notes(turn), turn, NoteKind.RETRY, number=event.retry, delay_seconds=event.delay_ms / 1000)
+        note(turn, NoteKind.RETRY, number=event.retry, delay_seconds=event.delay_ms / 1000)
 
     def _retry_started(self, event: ev.RetryStarted, turn: Turn) -> None:
         if turn.step is not None:
             turn.step.request_start_ms = turn.last_ms
 
     def _tool_started(self, event: ev.ToolStarted, turn: Turn) -> None:
-        if (step := turn.step) is None or event.call_id in step.running:
-            return
-        # Some providers give every call of a step the same id.
-        key = event.call_id if event.call_id not in step.calls else f"{event.call_id}#{len(step.calls)}"
-        step.calls[key] = step.running[event.call_id] = ToolCall(event, turn.last_ms, turn.work_event_ms)
-        turn.tool_calls += 1
-        if event.kind is ev.ToolKind.ASK:
-            turn.waiting_for.add(event.call_id)
-        if event.parent_id is not None:
-            return
-        if event.fingerprint != self._fingerprint:
-            self._fingerprint, turn.repeats = event.fingerprint, 1
-        elif event.kind is not ev.ToolKind.POLL and not _SLEEPS.match(event.subject):
-            turn.repeats += 1
-            if turn.repeats == LOOP_CALLS:
-                turn.loops += 1
-                _note(step.notes, turn, NoteKind.LOOP, tool=event.name, calls=LOOP_CALLS)
+        turn.at_rest = False
+        self._tools.started(event, turn.step or self._step_of(turn))
 
     def _tool_ended(self, event: ev.ToolEnded, turn: Turn) -> None:
-        if (step := turn.step) is None or (call := step.running.pop(event.call_id, None)) is None:
-            return
-        call.end_ms, call.work_end_ms = turn.last_ms, turn.work_event_ms
-        call.error_type, call.output = event.error_type, event.output
-        if (earlier := step.last_ended) is not None and earlier.end_ms is not None:
-            call.end_is_upper_bound = (
-                earlier.start_ms <= call.start_ms < earlier.end_ms
-                and turn.last_ms - earlier.end_ms <= QUEUED_RESULT_MS
-                and earlier.started.parent_id == call.started.parent_id
-                and event.error_type != OUTCOME_UNKNOWN
-            )
-        step.last_ended = call
-        turn.tool_errors += event.error_type is not None
-        turn.waiting_for.discard(event.call_id)
+        if turn.step is not None:
+            self._tools.ended(event, turn.step)
 
     def _job_changed(self, event: ev.JobChanged, turn: Turn) -> None:
         if turn.step is not None and (call := turn.step.running.get(event.call_id)) is not None:
@@ -229,37 +272,47 @@ class SessionFold:
 
     def _approval_asked(self, event: ev.ApprovalAsked, turn: Turn) -> None:
         call = turn.step.running.get(event.call_id or "") if turn.step else None
-        notes = self._approvals[event.approval_id] = call.notes if call else _notes(turn)
-        turn.waiting_for.add(event.approval_id)
-        _note(notes, turn, NoteKind.APPROVAL_ASKED)
+        notes = self._approvals[event.approval_id] = (call or turn.step or turn).notes
+        turn.waiting_for[event.approval_id] = Pause(turn.last_ms)
+        note(turn, NoteKind.APPROVAL_ASKED, notes)
 
     def _approval_decided(self, event: ev.ApprovalDecided, turn: Turn) -> None:
         if (notes := self._approvals.pop(event.approval_id, None)) is not None:
-            turn.waiting_for.discard(event.approval_id)
-            _note(notes, turn, NoteKind.APPROVAL_DECIDED, outcome=event.outcome)
+            turn.waiting_for.pop(event.approval_id, None)
+            note(turn, NoteKind.APPROVAL_DECIDED, notes, outcome=event.outcome)
+
+    def _waited(self, event: ev.Waited) -> None:
+        if (turn := self.turn) is not None:
+            turn.pauses.insert(0, Pause(event.since_ms + turn.shift_ms, event.time_ms + turn.shift_ms))
+            self._move(turn, event.time_ms)
 
     def _plan_changed(self, event: ev.PlanChanged, turn: Turn) -> None:
         turn.plan = event
-        _note(_notes(turn), turn, NoteKind.PLAN, total=event.total, done=event.done)
+        note(turn, NoteKind.PLAN, total=event.total, done=event.done)
 
     def _now(self, event: ev.Event) -> int:
         if self.turn is None:
             return event.time_ms
-        _advance(self.turn, event.time_ms)
+        self._move(self.turn, event.time_ms)
         return self.turn.last_ms
 
     def _compaction_started(self, event: ev.CompactionStarted) -> None:
-        now_ms = self._now(event)
-        self._compaction = ModelCall(now_ms, now_ms, self._provider, self._model, 0, event.compaction_id)
+        now_ms = start_ms = self._now(event)
+        if event.began_ms is not None:
+            turn = self.turn
+            start_ms = earlier(turn, event.began_ms, (turn.step or turn).start_ms) if turn else event.began_ms
+        self._compaction = ModelCall(start_ms, now_ms, self._provider, self._model, 0, event.compaction_id)
 
     def _compaction_answered(self, event: ev.CompactionAnswered) -> None:
+        if self._compaction is None:
+            self._compaction_started(ev.CompactionStarted(event.time_ms, event.compaction_id))
         if (call := self._compaction) is not None:
-            call.usage, call.finish = event.usage, "stop"
-            call.provider, call.model = event.provider or call.provider, event.model or call.model
+            call.provider, call.model, call.finish = event.provider or call.provider, event.model or call.model, "stop"
+            self._models.bill(call, event.usage, self.turn)
 
     def _compaction_ended(self, event: ev.CompactionEnded) -> None:
         now_ms = self._now(event)
-        self._end_compaction(now_ms, "_OTHER" if event.failed else None)
+        self._end_compaction(now_ms, ev.OTHER_ERROR if event.failed else None)
         if self.turn is not None and self.turn.step is not None and self.turn.step.reply is None and not event.failed:
             self.turn.step.request_start_ms = now_ms
 
@@ -268,49 +321,31 @@ class SessionFold:
         if call is None:
             return
         call.end_ms, call.error_type = max(now_ms, call.start_ms), error_type
-        if self.turn is not None:
-            _count_tokens(self.turn, call.usage)
         if self.turn is not None and self.turn.step is not None:
             self.turn.step.model_calls.append(call)
         else:
-            self._loose_compactions += 1
-            self._finished(Compaction(self.session, self.last_turn, self._last_step, self._loose_compactions, call))
+            self._finished(LooseCall(self.session, self.turn or self.ended, call))
 
 
-def _advance(turn: Turn, time_ms: int, is_event: bool = True) -> None:
-    """Move a turn's clocks to an event. Within a turn they never run backwards."""
-    if (gap_ms := time_ms - turn.last_ms) > 0:
-        turn.last_ms = time_ms
-        if turn.waiting_for:
-            turn.waited_ms += gap_ms
-        elif gap_ms > turn.longest_silence_ms:
-            turn.longest_silence_ms = gap_ms
-    elif gap_ms < -CLOCK_STEP_MS:
-        turn.irregular = True
-    if is_event:
-        turn.work_event_ms = turn.last_ms - turn.start_ms - turn.waited_ms
+def _copy_of(turn: Turn) -> Turn:
+    """As deep as ending it reaches."""
+    twin = structs.replace(turn, waiting_for=dict(turn.waiting_for))
+    if (step := turn.step) is not None:
+        calls = {key: copy(call) for key, call in step.calls.items()}
+        running = {key: calls[key] for key in step.running}
+        twin.step = structs.replace(step, turn=twin, model_calls=list(step.model_calls), calls=calls, running=running)
+    return twin
 
 
-def _count_tokens(turn: Turn, usage: ev.Usage | None) -> None:
-    if usage is not None:
-        turn.input_tokens += usage.input
-        turn.output_tokens += usage.output
-
-
-def _notes(turn: Turn) -> list[Note]:
-    return turn.notes if turn.step is None else turn.step.notes
-
-
-def _note(notes: list[Note], turn: Turn, kind: NoteKind, **details: str | int | float) -> None:
-    if len(notes) < MAX_NOTES:
-        notes.append(Note(turn.last_ms, kind, details))
-
-
+_WORK = {ev.Replied, ev.ToolStarted}
 _ANY_TIME: dict[type[ev.Event], Callable[[SessionFold, Any], None]] = {
     ev.TurnStarted: SessionFold._turn_started,
     ev.StepStarted: SessionFold._step_started,
     ev.ModelSelected: SessionFold._model_selected,
     ev.Labelled: SessionFold._labelled,
+    ev.RequestFailed: SessionFold._failed_any_time,
+    ev.AskedAside: SessionFold._asked_aside,
+    ev.Waited: SessionFold._waited,
     ev.CompactionStarted: SessionFold._compaction_started,
     ev.CompactionAnswered: SessionFold._compaction_answered,
     ev.CompactionEnded: SessionFold._compaction_ended,
@@ -318,12 +353,12 @@ _ANY_TIME: dict[type[ev.Event], Callable[[SessionFold, Any], None]] = {
 _WITHIN_TURN: dict[type[ev.Event], Callable[[SessionFold, Any, Turn], None]] = {
     ev.Activity: lambda fold, event, turn: None,
     ev.TurnEnded: SessionFold._turn_ended,
+    ev.Rested: SessionFold._rested,
     ev.StepEnded: SessionFold._step_ended,
     ev.Prompted: SessionFold._prompted,
     ev.Notified: SessionFold._notified,
     ev.SoftCut: SessionFold._soft_cut,
     ev.Replied: SessionFold._replied,
-    ev.RequestFailed: SessionFold._request_failed,
     ev.RetryScheduled: SessionFold._retry_scheduled,
     ev.RetryStarted: SessionFold._retry_started,
     ev.ToolStarted: SessionFold._tool_started,

@@ -9,8 +9,8 @@ from msgspec import json
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
-from cvp_exporter.engine.board import Board
-from cvp_exporter.telemetry.views import SessionView, TurnRecord
+from cvp_exporter.live.board import Board
+from cvp_exporter.views.sessions import SessionView, TurnRecord
 from cvp_exporter.web.access import Access
 
 HISTORY_TURNS = 100

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cvp_exporter.engine.clock import wall_clock
+from cvp_exporter.clock import wall_clock
 from cvp_exporter.forecast.model import Model
 from tests.support.checks import call, check_backfill
 from tests.support.logs import CAPTURES, FIXTURES, Log, capture, simulated, write

@@ -13,8 +13,8 @@ from contextlib import ExitStack
 import pytest
 import zstandard
 
-from cvp_exporter.engine.clock import wall_clock
-from cvp_exporter.engine.settings import EstimateSettings
+from cvp_exporter.clock import wall_clock
+from cvp_exporter.settings import EstimateSettings
 from tests.support.logs import Log
 from tests.support.programs import Exporter, cvp, fetch, run, until
 from tests.support.sink import Local

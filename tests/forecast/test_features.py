@@ -3,14 +3,14 @@ from itertools import pairwise
 
 import pytest
 
-from cvp_exporter.engine.rehearsal import Rehearsal
 from cvp_exporter.forecast.features import FEATURES
+from cvp_exporter.offline.replay import Replay
 from tests.support.logs import Log
 
 
 def readings(home, model):
     found = []
-    list(Rehearsal(model, 5, lambda probes: found.extend(each for *_, each in probes)).run([home], pytest.fail))
+    list(Replay(model, 5, lambda probes: found.extend(each for *_, each in probes)).run([home], pytest.fail))
     return found
 
 

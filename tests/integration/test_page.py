@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from cvp_exporter.engine.clock import wall_clock
+from cvp_exporter.clock import wall_clock
 from tests.support.browser import chromium
 from tests.support.logs import Log
 from tests.support.programs import run

@@ -6,20 +6,20 @@ import math
 import numpy as np
 import pytest
 
-from cvp_exporter.engine.rehearsal import Rehearsal
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.learning.drift import DriftMonitor, _page_hinkley
 from cvp_exporter.learning.outcome import Rows
 from cvp_exporter.learning.rebuild import adapt, challenge
 from cvp_exporter.learning.schedule import RebuildSchedule
 from cvp_exporter.learning.scoring import Stage, score
+from cvp_exporter.offline.replay import Replay
 from tests.support.logs import Log, simulated, write
 from tests.support.programs import cvp, until
 
 
 def rehearse(home, model, rebuild=True):
     outcomes = []
-    rehearsal = Rehearsal(model, 3600, lambda _: None, lambda _, outcome: outcomes.append(outcome), rebuild)
+    rehearsal = Replay(model, 3600, lambda _: None, lambda _, outcome: outcomes.append(outcome), rebuild)
     list(rehearsal.run([home], pytest.fail))
     return outcomes, rehearsal.happenings
 

@@ -15,7 +15,7 @@ def call(*arguments, code=0):
 
 def check_backfill(home, row, sink, monkeypatch):
     """Years later, so that open turns are closed."""
-    monkeypatch.setattr("cvp_exporter.engine.backfill.wall_clock", lambda: 2 * T0)
+    monkeypatch.setattr("cvp_exporter.delivery.backfill.wall_clock", lambda: 2 * T0)
     call("backfill", home)
     turns, chats = [attributes(s) for s in sink.named("invoke_agent")], [attributes(s) for s in sink.named("chat")]
     assert len({span.span_id for span in sink.spans}) == len(sink.spans)

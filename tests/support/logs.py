@@ -8,7 +8,7 @@ import zstandard
 from opentelemetry.sdk.resources import Resource
 
 from cvp_exporter.demo.agent import Agent, frame
-from cvp_exporter.dsh.reader import LogReader
+from cvp_exporter.sources.dsh.reader import LogReader
 from cvp_exporter.telemetry.spans import SpanBuilder
 from cvp_exporter.turns.fold import SessionFold
 

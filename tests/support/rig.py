@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from opentelemetry.sdk.resources import Resource
 from prometheus_client import generate_latest
 
-from cvp_exporter.engine.service import Service
-from cvp_exporter.engine.settings import Settings
+from cvp_exporter.live.service import Service
+from cvp_exporter.settings import Settings
 from cvp_exporter.store.state import open_state
 from cvp_exporter.telemetry.otlp import Answer, Verdict
 from tests.support.logs import T0

@@ -1,1 +1,0 @@
-"""The loop: event order, ticks, warm-up, marks and rebuilds."""

@@ -1,0 +1,1 @@
+"""Serve running turns: the loop, the snapshot, transitions, catching up and rebuilds."""

@@ -1,0 +1,1 @@
+"""Work on stored logs: replay, evaluation, training examples, history and checks."""

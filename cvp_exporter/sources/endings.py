@@ -1,0 +1,76 @@
+"""Decide whether a turn that its log has not ended is over. Only facts end one; any other doubt makes it `lost`."""
+
+import os
+from collections.abc import Callable
+from enum import Enum
+from typing import Literal, Protocol
+
+from cvp_exporter.sources.agents import SOURCES
+from cvp_exporter.sources.locks import Locks
+from cvp_exporter.sources.protocol import Holder, Liveness, LogFile
+from cvp_exporter.turns.clock import ABANDONED_MS
+from cvp_exporter.turns.state import Turn
+
+LockMode = Literal["auto", "trust", "ignore"]
+
+
+class Fate(Enum):
+    ALIVE = "alive"
+    UNKNOWN = "unknown"
+    MISSING = "missing"  # its lock or process should be visible, and is not
+    ABANDONED = "abandoned"  # silent for seven days by its stamps
+    DEAD = "dead"
+
+
+class Witness(Protocol):
+    """Remembers the holder that was last seen alive during each turn."""
+
+    def holder_of(self, turn: Turn) -> str | None: ...
+    def saw_holder(self, turn: Turn, token: str) -> None: ...
+
+
+class Endings:
+    def __init__(self, mode: LockMode, witness: Witness | None = None, locks: Callable[[], Locks] = Locks) -> None:
+        self._mode, self._witness, self._new_locks = mode, witness, locks
+        self.look_again()
+
+    def look_again(self) -> None:
+        """Forget the last look at locks and processes."""
+        self._locks = self._new_locks()
+        self._looks: dict[str, Liveness] = {}
+
+    def liveness(self, agent: str) -> Liveness:
+        if agent not in self._looks:
+            self._looks[agent] = SOURCES[agent].liveness(self._locks)
+        return self._looks[agent]
+
+    def judge(self, log: LogFile, version: str, turn: Turn, now_ms: int) -> tuple[Fate, Holder | None]:
+        """`log` must have been looked at before it was read to its end."""
+        liveness, fate = self.liveness(log.agent), Fate.UNKNOWN
+        if self._mode != "ignore" and liveness.has_holders(log, version):
+            if (holder := liveness.holder(log, turn.session)) is not None:
+                if self._witness is not None:
+                    self._witness.saw_holder(turn, holder.token)
+                return Fate.ALIVE, holder
+            seen = self._witness and self._witness.holder_of(turn)
+            if liveness.is_gone(seen) if seen else False:
+                fate = Fate.DEAD
+            elif self._mode == "trust":
+                # The cached look may be older than the session.
+                fate = Fate.UNKNOWN if self._fresh_holder(log, turn) else Fate.DEAD
+            elif liveness.sees_all(log):
+                fate = Fate.MISSING
+        if fate is not Fate.DEAD and now_ms - (turn.last_ms - turn.shift_ms) >= ABANDONED_MS:
+            fate = Fate.ABANDONED
+        # An agent writes before it lets go, so its last rows may have come since the read.
+        return (Fate.UNKNOWN if fate in (Fate.DEAD, Fate.ABANDONED) and _has_changed(log) else fate), None
+
+    def _fresh_holder(self, log: LogFile, turn: Turn) -> Holder | None:
+        return SOURCES[log.agent].liveness(self._new_locks()).holder(log, turn.session)
+
+
+def _has_changed(log: LogFile) -> bool:
+    try:
+        return os.stat(log.path).st_size != log.size
+    except OSError:
+        return True
