@@ -43,6 +43,8 @@ FEATURES = (
     *("earlier_reply_words", "earlier_command_words"),
     *(f"{kind}_calls" for kind in _COUNTED),
 )
+STATE_LAYOUT = 1  # raise it when a feature's meaning, or the form of what a forecaster learns, changes
+FEATURE_SET = f"{crc32(repr((STATE_LAYOUT, FEATURES)).encode()):08x}"
 CATEGORICAL = ("pending_kind", "last_kind", "second_last_kind")
 WORD_FEATURES = {
     "prompt_words": Speech.PROMPT,

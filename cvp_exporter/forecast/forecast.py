@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 QUANTILES = (0.1, 0.5, 0.9)
 TICK_S = 5
 FULL_WEIGHT_S = 300  # later ticks weigh less, so that a few long turns do not outvote all others
+HORIZONS_S = (60, 300)  # of `done_1m` and `done_5m`
 MAX_TURN_S = 7200  # longer turns are not scored
 BAND_EDGES_S = (30, 120, 600)
 BAND_NAMES = ("under 30 s", "30 s to 2 min", "2 to 10 min", "over 10 min")
@@ -43,6 +44,8 @@ class Forecast(Struct, frozen=True, gc=False):
     lower_s: float
     upper_s: float
     confidence: Confidence
+    done_1m: float  # the chance that the turn ends within a minute of working time
+    done_5m: float
 
     def after(self, seconds: float) -> "Forecast":
         """Count down until the next tick: second for second while much is left, but never to zero."""
@@ -54,7 +57,6 @@ class Forecast(Struct, frozen=True, gc=False):
             lower * (lower / (lower + seconds)),
             upper * (upper / (upper + seconds)),
             self.confidence,
+            self.done_1m,
+            self.done_5m,
         )
-
-    def scaled(self, factor: float) -> "Forecast":
-        return Forecast(self.remaining_s * factor, self.lower_s * factor, self.upper_s * factor, self.confidence)

@@ -2,25 +2,28 @@
 
 from array import array
 from enum import IntEnum
-from math import expm1, nan
+from math import expm1, log1p, nan
 from typing import Protocol
 
 import numpy as np
+from msgspec import DecodeError, Struct, msgpack
 from numpy.typing import NDArray
 
 from cvp_exporter.events import PlanChanged
 from cvp_exporter.forecast.calibration import AdaptiveConformal
+from cvp_exporter.forecast.chances import chance_within
 from cvp_exporter.forecast.estimate import SizeEstimate
 from cvp_exporter.forecast.features import Pace, Phrases, TurnFeatures
-from cvp_exporter.forecast.forecast import MAX_TURN_S, Array, Confidence, Forecast, Triple
-from cvp_exporter.forecast.history import SessionHistory, UserHistory
+from cvp_exporter.forecast.forecast import HORIZONS_S, MAX_TURN_S, TICK_S, Array, Confidence, Forecast, Triple
+from cvp_exporter.forecast.history import SessionHistory, Summary, UserHistory
 from cvp_exporter.forecast.personal import PersonalCorrection
 from cvp_exporter.forecast.progress import MIN_PROGRESS, damp, progress
 from cvp_exporter.forecast.words import WordScorer
-from cvp_exporter.turns.state import Turn
+from cvp_exporter.turns.state import Step, Turn
 
 SAMPLE_DENSITY = 6  # ticks kept as training rows each time a turn's length grows by a factor of e
 MAX_BATCH = 2048
+_CONFIDENCES = list(Confidence)
 
 
 class Tick(IntEnum):
@@ -31,7 +34,10 @@ class Tick(IntEnum):
     CALIBRATED = 4  # three columns
     SERVED = 7
     ESTIMATE = 8
-    COLUMNS = 9
+    DONE = 9  # two columns: the chances of ending within HORIZONS_S
+    PROGRESS = 11
+    CONFIDENCE = 12  # its place in `Confidence`
+    COLUMNS = 13
 
 
 class Predictor(Protocol):
@@ -43,7 +49,16 @@ class Predictor(Protocol):
     def confidence(self, log_width: float) -> Confidence: ...
 
 
+class _Learned(Struct, frozen=True):
+    history: list[Summary]
+    personal: bytes
+    shifts: list[list[float]]
+    mean_weights: list[float]
+
+
 class Track:
+    """`forecast` and `forecast_at_s` are in the log's own seconds."""
+
     def __init__(self, turn: Turn, session: SessionHistory, per_ms: float, model: Predictor) -> None:
         self.turn = turn
         self.pace = Pace(per_ms)
@@ -60,6 +75,12 @@ class Track:
         self.damped: Triple | None = None
         self.damped_event_ms = -1
 
+    def step_ended(self, step: Step) -> None:
+        self.pace.add(step)
+
+    def plan_changed(self) -> None:
+        self.features.plan_changed()
+
     def sample_stride(self, tick: int) -> int:
         """Zero if this tick is not kept. The turn's start varies the choice, so that all instants get sampled."""
         stride = max(1, tick // SAMPLE_DENSITY)
@@ -69,8 +90,10 @@ class Track:
 class Reading:
     """A forecast that was asked for. `forecast` and `progress` are set once the forecaster has flushed."""
 
-    def __init__(self, track: Track, time_ms: int, history: UserHistory, remember: bool, tick: int) -> None:
-        turn = track.turn
+    def __init__(
+        self, track: Track, time_ms: int, history: UserHistory, remember: bool, tick: int, served: bool
+    ) -> None:
+        turn, self.served = track.turn, served
         self.track, self.time_ms, self.remember, self.tick = track, time_ms, remember, tick
         self.row, self.phrases = track.features.at(time_ms, history)
         self.event_ms = turn.work_event_ms
@@ -85,14 +108,13 @@ class Forecaster:
 
     A forecast is the trees' quantiles, moved by the personal correction, damped, and calibrated. Flush before any of
     those changes. `time_scale` is how many seconds of a real turn one second of
-    the log stands for; it is 1 except in the demo. Everything in and under this class is in real seconds.
+    the log stands for; it is 1 except in the demo. Features and ticks are in real seconds.
     """
 
     def __init__(
         self,
         model: Predictor,
         time_scale: float = 1,
-        served_from_ms: float = 0,
         estimate_weight: float = 0,
     ) -> None:
         self.model = model
@@ -100,16 +122,35 @@ class Forecaster:
         self.personal = PersonalCorrection()
         self.calibrator = AdaptiveConformal()
         self.time_scale = time_scale
-        self.served_from_ms = served_from_ms
+        self.tick_ms = TICK_S * 1000 / time_scale
+        self._horizons = [log1p(seconds * time_scale) for seconds in HORIZONS_S]
         self._estimate_weight = estimate_weight
         self._pending: list[Reading] = []
+
+    def state(self) -> bytes:
+        """All that has been learned. It can be restored under the same FEATURE_SET."""
+        history = [turn for turns in self.history.turns.values() for turn in turns]
+        shifts, weights = self.calibrator.shifts.tolist(), self.calibrator.mean_weights.tolist()
+        return msgpack.encode(_Learned(history, self.personal.memory.tobytes(), shifts, weights))
+
+    def restore(self, state: bytes) -> None:
+        """Raises DecodeError, and changes nothing, if the state is damaged."""
+        learned = msgpack.decode(state, type=_Learned)
+        try:
+            memory = np.frombuffer(learned.personal, dtype=np.float32).reshape(self.personal.memory.shape)
+        except ValueError as error:
+            raise DecodeError(str(error)) from error
+        self.history = UserHistory(learned.history)
+        self.personal.memory[:] = memory
+        self.calibrator.set_shifts(np.array(learned.shifts))
+        self.calibrator.mean_weights[:] = learned.mean_weights
 
     def track(self, turn: Turn, session: SessionHistory) -> Track:
         return Track(turn, session, self.time_scale / 1000, self.model)
 
-    def ask(self, track: Track, time_ms: int, remember: bool = False, tick: int = 0) -> Reading:
+    def ask(self, track: Track, time_ms: int, remember: bool = False, tick: int = 0, served: bool = True) -> Reading:
         """Only a reading that is to be remembered moves the damping and the progress. Only a tick is scored."""
-        self._pending.append(reading := Reading(track, time_ms, self.history, remember, tick))
+        self._pending.append(reading := Reading(track, time_ms, self.history, remember, tick, served))
         if len(self._pending) >= MAX_BATCH:
             self.flush()
         return reading
@@ -131,15 +172,18 @@ class Forecaster:
                 pull = self._estimate_weight * (reading.estimate - damped[1])
                 blended = damped[0] + pull, damped[1] + pull, damped[2] + pull
             lower, median, upper = self.calibrator.adjust(elapsed, blended)
-            forecast = Forecast(expm1(median), expm1(lower), expm1(upper), self.model.confidence(damped[2] - damped[0]))
-            track.forecast, track.forecast_at_s = forecast, elapsed
+            confidence, scale = self.model.confidence(damped[2] - damped[0]), self.time_scale
+            soon, later = (chance_within(horizon, (lower, median, upper)) for horizon in self._horizons)
+            seconds = expm1(median) / scale, expm1(lower) / scale, expm1(upper) / scale
+            forecast = Forecast(*seconds, confidence, soon, later)
+            track.forecast, track.forecast_at_s = forecast, elapsed / scale
             if reading.remember:
                 track.damped, track.damped_event_ms = damped, reading.event_ms
-                track.progress = progress(track.progress, elapsed, forecast.remaining_s, reading.plan)
+                track.progress = progress(track.progress, elapsed, expm1(median), reading.plan)
             reading.forecast, reading.progress = forecast, track.progress
             if reading.tick and elapsed <= MAX_TURN_S:
-                served = reading.time_ms >= self.served_from_ms
-                track.ticks.fromlist([elapsed, *raw, lower, median, upper, served, reading.estimate])
+                track.ticks.fromlist([elapsed, *raw, lower, median, upper, reading.served, reading.estimate])
+                track.ticks.fromlist([soon, later, track.progress, _CONFIDENCES.index(confidence)])
                 if stride := track.sample_stride(reading.tick):
                     track.samples.fromlist([*reading.row, stride])
                     track.sample_phrases.append(reading.phrases)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cvp_exporter.events import EndReason
 from cvp_exporter.forecast.features import FEATURES, Phrases
 from cvp_exporter.forecast.forecast import MAX_TURN_S, Array, tick_weights
-from cvp_exporter.forecast.history import Summary
+from cvp_exporter.forecast.history import SessionHistory, Summary
 from cvp_exporter.forecast.model import ELAPSED, session_digest
 from cvp_exporter.forecast.track import Tick, Track
 from cvp_exporter.turns.state import STALL_MS
@@ -61,6 +61,9 @@ class Rows(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
+    uid: str  # the turn's
+    agent: str
+    time_scale: float
     session_key: str
     turn: int
     end_ms: int
@@ -92,12 +95,28 @@ def flaw_of(track: Track) -> Unscored | None:
     return None if turn.steps else Unscored.TOO_SHORT
 
 
-def outcome_of(track: Track, summary: Summary | None) -> Outcome:
-    turn = track.turn
-    unscored = flaw_of(track) or (None if track.ticks else Unscored.TOO_SHORT)
+def conclude(track: Track, session: SessionHistory) -> Outcome:
+    """Add an ended turn to its session's history, whether or not it was forecast. Flush the forecaster first."""
+    turn, flaw = track.turn, flaw_of(track)
+    summary = None if flaw else track.pace.summary(turn)
+    session.add(summary, turn.last_ms)
+    unscored = flaw or (None if track.ticks else Unscored.TOO_SHORT)
     ticks, example = np.empty((0, Tick.COLUMNS)), None
     if unscored is None and summary is not None:
         ticks = np.array(track.ticks, dtype=np.float64).reshape(-1, Tick.COLUMNS)
         example = Example(session_digest(turn.session), turn.number, summary.seconds, track.samples.tobytes())
-    sampled = example, track.sample_phrases, np.array(track.sample_aims, dtype=np.float64).reshape(-1, 3)
-    return Outcome(turn.session.key, turn.number, turn.last_ms, track.model_id, unscored, summary, ticks, *sampled)
+    return Outcome(
+        uid=turn.uid,
+        agent=turn.session.agent,
+        time_scale=track.pace.per_ms * 1000,
+        session_key=turn.session.key,
+        turn=turn.number,
+        end_ms=turn.last_ms,
+        model_id=track.model_id,
+        unscored=unscored,
+        summary=summary,
+        ticks=ticks,
+        example=example,
+        phrases=track.sample_phrases,
+        aims=np.array(track.sample_aims, dtype=np.float64).reshape(-1, 3),
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from math import exp, expm1
 
 import numpy as np
 from msgspec import Struct, structs
@@ -43,6 +44,19 @@ def score(outcome: Outcome, stage: Stage, served_only: bool = False) -> Score:
     lower, median, upper = quantiles_of(outcome, stage).T
     figures = [(lower <= truth) & (truth <= upper), truth > median, truth > upper, abs(truth - median), upper - lower]
     return Score(float(weights.sum()), *(np.array(figures) @ weights).tolist())
+
+
+def verdict_of(outcome: Outcome | None) -> tuple[float, float, float, float] | None:
+    """The length that the first tick forecast, in the log's seconds; coverage; under-estimation; the error's factor."""
+    if outcome is None or outcome.unscored is not None:
+        return None
+    sums, first = score(outcome, Stage.CALIBRATED), outcome.ticks[0].tolist()
+    return (
+        round((first[Tick.ELAPSED] + expm1(first[Tick.CALIBRATED + 1])) / outcome.time_scale, 1),
+        round(sums.covered / sums.scored, 3),
+        round(sums.underestimated / sums.scored, 3),
+        round(exp(sums.log_error / sums.scored), 3),
+    )
 
 
 def score_estimate(outcome: Outcome) -> tuple[float, float, float]:

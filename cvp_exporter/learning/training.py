@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from cvp_exporter.errors import UserError
@@ -50,6 +51,28 @@ def fit_trees(rows: Rows, rounds: int, start_from: Any = None, **settings: Any) 
         free_raw_data=False,
     )
     return lightgbm.train(TREES | settings, data, rounds, init_model=start_from)
+
+
+def extend(base: Model, examples: list[Example], offsets: Array, rounds: int, **settings: Any) -> Model:
+    """The base model with other offsets, one row for each band, and with further trees for what those leave."""
+    rows, offsets = Rows.of(examples), offsets.round(4)
+    trees = [
+        fit_trees(
+            structs.replace(rows, target=rows.target - offsets[bands_of(rows.elapsed), which]),
+            rounds,
+            base.trees[which],
+            alpha=level,
+            **settings,
+        )
+        for which, level in enumerate(QUANTILES)
+    ]
+    manifest = structs.replace(
+        base.manifest,
+        offsets=tuple((lower, median, upper) for lower, median, upper in offsets.tolist()),
+        provenance=Provenance(1, len(examples), len(rows.target), 0, import_lightgbm().__version__, base.id),
+        sha256={},
+    )
+    return Model(manifest, trees, base.lexicon, {**base.fitted, **turn_ranges(examples)})
 
 
 def turn_ranges(examples: Iterable[Example]) -> dict[str, tuple[int, int]]:
