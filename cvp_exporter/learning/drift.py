@@ -2,16 +2,11 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
-from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
 from math import acos, log, log1p, sqrt
-from pathlib import Path
 from statistics import fmean, pvariance
 from typing import Any
 
 import numpy as np
-import river
 
 from cvp_exporter.forecast.forecast import Array, tick_weights
 from cvp_exporter.forecast.history import Summary
@@ -28,14 +23,10 @@ RECENT_TURNS = 30
 INPUTS = ("step_length", "steps_per_turn", "tool_mix", "model_mix")
 
 
-@cache
-def _page_hinkley() -> Any:
-    """River's class, without running `river.drift`'s own imports: for other detectors they load `scipy.stats`, which
-    takes over a second and 55 MB."""
-    spec = PathFinder.find_spec("river.drift.page_hinkley", [str(Path(river.__file__).with_name("drift"))])
-    assert spec is not None and spec.loader is not None  # noqa: PT018
-    spec.loader.exec_module(module := module_from_spec(spec))
-    return module.PageHinkley
+def _new_detectors() -> list[Any]:
+    from river.drift import PageHinkley  # here, because it loads scipy.stats, which start-up can do without
+
+    return [PageHinkley(min_instances=MIN_TURNS, delta=delta, threshold=threshold) for delta, threshold in TESTS]
 
 
 def signals_of(outcome: Outcome, summary: Summary) -> Signals:
@@ -61,8 +52,10 @@ class DriftMonitor:
     def update(self, signals: Signals) -> int | None:
         """On a detection, how many of the latest turns came after the change."""
         self.signals.append(signals)
+        if len(self.signals) < MIN_TURNS:
+            return None
         unseen = [signals] if self._detectors else self.signals
-        self._detectors = self._detectors or [_page_hinkley()(MIN_TURNS, *test) for test in TESTS]
+        self._detectors = self._detectors or _new_detectors()
         for which, detector in enumerate(self._detectors):
             for each in unseen:
                 detector.update(each[which])

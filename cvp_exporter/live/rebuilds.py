@@ -2,69 +2,87 @@
 
 import logging
 import os
+import sqlite3
 import subprocess
 import sys
-from enum import StrEnum
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import Struct
 
 from cvp_exporter.errors import TooFewTurnsError, UserError
-from cvp_exporter.live.lessons import Tutor
+from cvp_exporter.learning.learner import Learner
+from cvp_exporter.learning.policy import Order
+from cvp_exporter.learning.trial import Finding, Result, Trial
 from cvp_exporter.settings import Settings
 from cvp_exporter.store.registry import Registry
 from cvp_exporter.telemetry import definitions as d
 from cvp_exporter.telemetry.metrics import Metrics
 
 NICENESS = 10  # a tenth of a busy core; at 19, a machine full of agents would never finish a rebuild
-TIME_LIMIT_MS = 30 * 60_000
+TIME_LIMIT_S = 30 * 60
 
 log = logging.getLogger(__name__)
 
 
-class Result(StrEnum):
-    PROMOTED = "promoted"
-    REJECTED = "rejected"
-    FAILED = "failed"
+class _Child(Struct, frozen=True):
+    order: Order
+    process: "subprocess.Popen[str]"
+    started_s: float
 
 
-class Rebuilder:
-    def __init__(self, settings: Settings, registry: Registry, tutor: Tutor, metrics: Metrics) -> None:
-        self._settings, self._registry, self._tutor, self._metrics = settings, registry, tutor, metrics
-        self._learner = tutor.learner
-        self._process: subprocess.Popen[str] | None = None
-        self._started_ms = 0
+class Rebuilds:
+    """The cool-down and the time limit go by `monotonic`, so a jump of the wall clock moves neither."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        registry: Registry,
+        learner: Learner,
+        metrics: Metrics,
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._settings, self._registry, self._learner, self._metrics = settings, registry, learner, metrics
+        self._monotonic, self._checked_s = monotonic, monotonic()
+        self._enabled = settings.rebuild and settings.state_dir is not None
+        self._child: _Child | None = None
+        self._changed = False
         self._unloadable = ""
         self._known = {entry.id for entry in registry.entries()}
         metrics.start_at_zero(d.REBUILDS, Result)
-        self._follow_registry(0)
-        metrics.set(d.MODEL_INFO, self._learner.model.id, self.source, value=1)
+        self._follow_registry()
+        metrics.set(d.MODEL_INFO, learner.model.id, self.source, value=1)
 
     @property
     def source(self) -> str:
-        if self._learner.model is not self._registry.base:
+        if self._learner.model.id != self._registry.base.id:
             return "rebuilt"
         return "shipped" if self._settings.model_dir is None else "given"
 
-    def check(self, now_ms: int, state_is_saved: bool) -> None:
-        """The rebuild reads its turns from the state, so it starts only once they are there."""
-        if self._process is not None:
-            self._collect(self._process, now_ms)
-        self._follow_registry(now_ms)
-        settings, schedule = self._settings, self._learner.schedule
-        enabled = settings.rebuild and settings.state_dir is not None
-        self._metrics.set(d.REBUILD_PENDING, value=enabled and (schedule.since is not None or bool(self._process)))
-        if enabled and state_is_saved and self._process is None and not self._tutor.warming_up:
-            cool_down_ms = settings.cool_down_s * 1000 / settings.time_scale
-            if turns := schedule.due(self._learner.turns, now_ms, cool_down_ms):
-                self._start(turns, now_ms)
+    def check(self, now_ms: int, may_start: bool) -> bool:
+        """True if the learner changed. A rebuild reads its turns from the state: `may_start` once they are there."""
+        policy, now_s = self._learner.policy, self._monotonic()
+        policy.rest(now_s - self._checked_s)
+        self._checked_s = now_s
+        if self._child is not None:
+            self._collect(self._child, now_ms)
+        if self._child is None:
+            self._follow_registry()
+            if self._enabled and may_start and (order := policy.due(self._settings.cool_down_s)):
+                self._start(order, now_ms)
+        self._metrics.set(d.REBUILD_PENDING, value=self._enabled and policy.pending)
+        changed, self._changed = self._changed, False
+        return changed
 
-    def _start(self, turns: int, now_ms: int) -> None:
-        command = [sys.executable, "-P", "-m", "cvp_exporter", "model", "rebuild", "--turns", str(turns)]
-        command += ["--state-dir", str(self._settings.state_dir)]
+    def _start(self, order: Order, now_ms: int) -> None:
+        command = [sys.executable, "-P", "-m", "cvp_exporter", "model", "rebuild", "--turns", str(order.turns)]
+        command += ["--cause", order.cause, "--state-dir", str(self._settings.state_dir)]
         if self._settings.model_dir is not None:
             command += ["--model", str(self._settings.model_dir)]
-        log.info("Rebuilding the model from the last %d turns", turns)
-        self._started_ms = now_ms
+        log.info("Rebuilding the model from the last %d turns", min(order.turns, len(self._learner.examples)))
         try:
-            self._process = subprocess.Popen(
+            process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -73,33 +91,43 @@ class Rebuilder:
                 errors="replace",
                 creationflags=getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0),
             )
-            if hasattr(os, "setpriority"):
-                os.setpriority(os.PRIO_PROCESS, self._process.pid, NICENESS)
         except OSError as error:
-            if self._process is None:
-                self._finish(Result.FAILED, str(error.strerror), now_ms)
+            self._fail(order, str(error.strerror), now_ms)
+            return
+        self._child = _Child(order, process, self._checked_s)
+        if hasattr(os, "setpriority"):
+            with suppress(OSError):  # it has ended already
+                os.setpriority(os.PRIO_PROCESS, process.pid, NICENESS)
 
-    def _collect(self, process: subprocess.Popen[str], now_ms: int) -> None:
-        if now_ms - self._started_ms > TIME_LIMIT_MS:
+    def _collect(self, child: _Child, now_ms: int) -> None:
+        process = child.process
+        if self._checked_s - child.started_s > TIME_LIMIT_S:
             process.kill()
         if process.poll() is None:
             return
         said = process.communicate()[0].strip().rpartition("\n")[2]
-        self._process = None
+        self._child = None
         if process.returncode not in (0, TooFewTurnsError.exit_status):
-            self._finish(Result.FAILED, said or f"exit status {process.returncode}", now_ms)
-        elif self._registry.current_id() == self._learner.model.id:
-            self._finish(Result.REJECTED, said, now_ms)
+            self._fail(child.order, said or f"exit status {process.returncode}", now_ms)
+            return
+        finding = next((record.trial.finding for record in self._registry.trials()), None)
+        self._learner.policy.tried(child.order, drift_is_over=finding is Finding.NO_NEED)
+        self._changed = True
+        if self._registry.current_id() == self._learner.model.id:
+            self._metrics.add(d.REBUILDS, Result.REJECTED)
+        log.info("Rebuild: %s", said)
 
-    def _finish(self, result: Result, said: str, now_ms: int) -> None:
-        self._learner.schedule.attempted(self._learner.turns, now_ms)
-        self._tutor.changed = True
-        self._metrics.add(d.REBUILDS, result)
-        log.log(logging.ERROR if result is Result.FAILED else logging.INFO, "Rebuild %s: %s", result, said)
+    def _fail(self, order: Order, cause: str, now_ms: int) -> None:
+        self._learner.policy.tried(order)
+        self._changed = True
+        self._metrics.add(d.REBUILDS, Result.FAILED)
+        log.error("Rebuild failed: %s", cause)
+        with suppress(sqlite3.Error):  # a full disk may be why it failed
+            self._registry.record(Trial(Finding.FAILED, order.turns), order.cause, now_ms)
 
-    def _follow_registry(self, now_ms: int) -> None:
+    def _follow_registry(self) -> None:
         wanted = self._registry.current_id()
-        if wanted in (self._learner.model.id, self._unloadable) or self._process is not None:
+        if wanted in (self._learner.model.id, self._unloadable):
             return
         try:
             model = self._registry.load(wanted)
@@ -110,8 +138,7 @@ class Rebuilder:
             return
         self._metrics.remove(d.MODEL_INFO, self._learner.model.id, self.source)
         self._learner.adopt(model)
-        self._learner.schedule.last_attempt_ms = max(now_ms, self._learner.schedule.last_attempt_ms)
-        self._tutor.changed = True
+        self._changed = True
         self._metrics.set(d.MODEL_INFO, model.id, self.source, value=1)
         if wanted not in self._known and model is not self._registry.base:
             self._known.add(wanted)
@@ -119,6 +146,6 @@ class Rebuilder:
         log.info("Now using the %s model %s", self.source, model.id)
 
     def stop(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process.communicate()
+        if self._child is not None:
+            self._child.process.kill()
+            self._child.process.communicate()

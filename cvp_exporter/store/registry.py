@@ -1,4 +1,4 @@
-"""The models that rebuilds have made, and which one is in use."""
+"""The models that rebuilds have made, their trials, and which one is in use."""
 
 import os
 import shutil
@@ -10,9 +10,27 @@ from msgspec import Struct, msgpack, structs
 from cvp_exporter.errors import UserError
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.learning.outcome import Example
-from cvp_exporter.store.state import CURRENT_MODEL, read_examples, read_setting
+from cvp_exporter.learning.policy import Cause
+from cvp_exporter.learning.trial import Finding, Trial
+from cvp_exporter.store.learned import read_examples
 
+CURRENT_MODEL = "current_model"  # its name among the settings
 KEPT_MODELS = 10
+KEPT_TRIALS = 100
+
+TRIALS_TABLE = """
+CREATE TABLE trials (
+    id INTEGER PRIMARY KEY,
+    time_ms INTEGER NOT NULL,
+    cause TEXT NOT NULL,
+    model TEXT,  -- the one that it promoted
+    finding TEXT NOT NULL,
+    turns INTEGER NOT NULL,
+    judged_turns INTEGER NOT NULL,
+    model_gain REAL NOT NULL,
+    published_gain REAL NOT NULL
+);
+"""
 
 
 class Entry(Struct, frozen=True):
@@ -22,6 +40,13 @@ class Entry(Struct, frozen=True):
     promoted_ms: int
     turns: int
     gain: float
+
+
+class TrialRecord(Struct, frozen=True):
+    time_ms: int
+    cause: Cause
+    model: str | None
+    trial: Trial
 
 
 class Registry:
@@ -38,9 +63,29 @@ class Registry:
 
     def current_id(self) -> str:
         """A model that was built on another base, before an upgrade or another --model, gives way to the new base."""
-        chosen = read_setting(self._db, CURRENT_MODEL, str)
-        found = self._db.execute("SELECT 1 FROM models WHERE id = ? AND base = ?", (chosen, self.base.id)).fetchone()
-        return chosen if chosen and found else self.base.id
+        chosen = self._db.execute("SELECT value FROM settings WHERE name = ?", (CURRENT_MODEL,)).fetchone()
+        usable = (entry.id for entry in self.entries() if entry.base == self.base.id)
+        return next((model_id for model_id in usable if (msgpack.encode(model_id),) == chosen), self.base.id)
+
+    def trials(self) -> list[TrialRecord]:
+        """Newest first. State that no exporter of this release has opened yet has none."""
+        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'trials'").fetchone():
+            return []
+        rows = self._db.execute("SELECT * FROM trials ORDER BY id DESC")
+        return [
+            TrialRecord(time_ms, Cause(cause), model, Trial(Finding(finding), *figures))
+            for _, time_ms, cause, model, finding, *figures in rows
+        ]
+
+    def record(self, trial: Trial, cause: Cause, now_ms: int) -> None:
+        """A trial that promoted nothing."""
+        with self._db:
+            self._insert(TrialRecord(now_ms, cause, None, trial))
+
+    def _insert(self, record: TrialRecord) -> None:
+        values = record.time_ms, record.cause, record.model, *structs.astuple(record.trial)
+        self._db.execute("INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        self._db.execute("DELETE FROM trials WHERE id <= last_insert_rowid() - ?", (KEPT_TRIALS,))
 
     def examples(self) -> list[Example]:
         return read_examples(self._db, self.base.id)
@@ -48,7 +93,7 @@ class Registry:
     def load(self, model_id: str) -> Model:
         return self.base if model_id == self.base.id else Model.load(self._folder / model_id)
 
-    def promote(self, model: Model, turns: int, gain: float, now_ms: int) -> None:
+    def promote(self, model: Model, trial: Trial, cause: Cause, now_ms: int) -> None:
         """Call with the rebuild lock held."""
         draft, final = self._folder / "draft", self._folder / model.id
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -59,10 +104,11 @@ class Registry:
                 os.fsync(file.fileno())
         shutil.rmtree(final, ignore_errors=True)
         draft.rename(final)
-        entry = Entry(model.id, self.base.id, self.current_id(), now_ms, turns, gain)
+        entry = Entry(model.id, self.base.id, self.current_id(), now_ms, trial.turns, trial.model_gain)
         with self._db:
             self._db.execute("REPLACE INTO models VALUES (?, ?, ?, ?, ?, ?)", structs.astuple(entry))
             self._db.executemany("DELETE FROM models WHERE id = ?", [(e.id,) for e in self.entries()[KEPT_MODELS:]])
+            self._insert(TrialRecord(now_ms, cause, model.id, trial))
             self._choose(model.id)
         kept = {entry.id for entry in self.entries()}
         for path in self._folder.iterdir():

@@ -1,0 +1,72 @@
+"""When to rebuild the model. `run`, `replay` and `evaluate` all follow this."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+COOL_DOWN_S = 3600
+MIN_TURNS = 36  # for a trial
+LONG_HISTORY_TURNS = 150
+RETRY_TURNS = 12
+
+
+class Cause(StrEnum):
+    DRIFT = "drift"
+    HISTORY = "history"  # enough turns have gathered to learn a user's own ways from
+    MANUAL = "manual"
+
+
+class Order(Struct, frozen=True):
+    cause: Cause
+    turns: int  # how many of the latest to rebuild from
+
+
+class RebuildPolicy(Struct):
+    """It counts learned turns, and seconds that its caller has seen pass. It never reads a clock."""
+
+    turns: int = 0
+    drift_from: int | None = None  # the count at which the drift began, for as long as it lasts
+    retry_at: int = 0
+    history_at: int | None = LONG_HISTORY_TURNS
+    rested_s: float | None = None  # since the last trial, if there was one
+
+    @property
+    def pending(self) -> bool:
+        return self.drift_from is not None or self._history_is_long
+
+    @property
+    def _history_is_long(self) -> bool:
+        return self.history_at is not None and self.turns >= self.history_at
+
+    def drifted(self, turns_ago: int) -> None:
+        self.drift_from = max(self.turns - turns_ago, 0)
+        self.retry_at = self.drift_from + MIN_TURNS
+
+    def caught_up(self, first: bool) -> None:
+        """A first start tries all of a long history at once, which serves better than a drift somewhere in it."""
+        if first and self._history_is_long:
+            self.drift_from = None
+
+    def rest(self, seconds: float) -> None:
+        if self.rested_s is not None:
+            self.rested_s += max(seconds, 0)
+
+    def due(self, cool_down_s: float) -> Order | None:
+        if self.rested_s is not None and self.rested_s < cool_down_s:
+            return None
+        if self.drift_from is not None:
+            return Order(Cause.DRIFT, self.turns - self.drift_from) if self.turns >= self.retry_at else None
+        return Order(Cause.HISTORY, self.turns) if self._history_is_long else None
+
+    def tried(self, order: Order, drift_is_over: bool = False) -> None:
+        """Unless the drift is over or a model is adopted, another trial follows with more turns."""
+        self.rested_s = 0
+        if order.cause is Cause.HISTORY:
+            self.history_at = None
+        elif drift_is_over:
+            self.drift_from = None
+        else:
+            self.retry_at = self.turns + max(RETRY_TURNS, order.turns // 5)
+
+    def adopted(self) -> None:
+        self.drift_from = None
