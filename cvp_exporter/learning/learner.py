@@ -57,11 +57,15 @@ class Learner:
 
     def learn(self, outcome: Outcome) -> bool:
         """True if this turn revealed drift."""
-        adapt(self.forecaster, outcome)
-        if (summary := outcome.summary) is None or outcome.example is None:
+        self.forecaster.flush()
+        if (summary := outcome.summary) is None:
+            return False
+        self.forecaster.history.add(summary)
+        if outcome.example is None:
             return False
         began_under_this_model = outcome.model_id == self.model.id
         if self.teaches(outcome):
+            adapt(self.forecaster, outcome)
             self.examples.append(outcome.example)
             self.policy.turns += 1
             live = bool(outcome.ticks[-1, Tick.SERVED])
