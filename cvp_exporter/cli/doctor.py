@@ -9,7 +9,7 @@ _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
 
 @click.command("doctor")
-@options.homes
+@options.selection
 @options.state_dir
 @options.model
 @options.locks

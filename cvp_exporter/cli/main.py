@@ -11,7 +11,7 @@ from cvp_exporter import __version__
 from cvp_exporter.errors import UserError
 
 # Each is the function `command` in the module of the same name.
-COMMANDS = ["run", "demo", "top", "doctor", "backfill", "replay", "evaluate", "train", "model"]
+COMMANDS = "run demo top status wait report exec doctor backfill replay evaluate train model".split()
 
 
 class Commands(click.Group):
@@ -36,9 +36,9 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="cvp-exporter")
 def main() -> None:
-    """Traces and remaining-time forecasts for DeepSeek Harness (dsh), from its session logs.
+    """Traces, cost and remaining-time forecasts for coding agents, from their session logs.
 
-    HOME is a dsh home, its sessions folder or one log file. The default is $DSH_HOME, else ~/.dsh.
+    HOME is an agent's home, a folder inside it or one log file. With none, every agent's default home is read.
     """
     # Nothing here multiplies large matrices, and OpenBLAS's thread pool costs start-up time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

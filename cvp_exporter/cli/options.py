@@ -1,5 +1,6 @@
 """Arguments and options that several commands share. Every option can also be set as a CVP_* variable."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,10 +19,20 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **settings)
 
 
-def _or_default_home(_context: click.Context, _parameter: click.Parameter, given: Sequence[Path]) -> list[Path]:
-    from cvp_exporter.sources.dsh.homes import default_home
+def selection(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `[HOME]...` and `--agents`, and passes both to the command as `selection`."""
 
-    return [home.expanduser() for home in given or [default_home()]]
+    @click.argument("homes", metavar="[HOME]...", nargs=-1, type=PATH, envvar="CVP_HOMES")
+    @option("--agents", multiple=True, metavar="NAME,...", help="Read only these agents' logs.")
+    @functools.wraps(command)
+    def with_selection(*arguments: Any, homes: Sequence[Path], agents: Sequence[str], **others: Any) -> Any:
+        from cvp_exporter.sources.selection import Selection
+
+        names = dict.fromkeys(" ".join(agents).replace(",", " ").split())
+        chosen = Selection([Path(os.path.expanduser(home)) for home in homes], list(names))
+        return command(*arguments, selection=chosen, **others)
+
+    return with_selection
 
 
 def _or_default_state(_context: click.Context, _parameter: click.Parameter, given: Path | None) -> Path:
@@ -30,7 +41,6 @@ def _or_default_state(_context: click.Context, _parameter: click.Parameter, give
     return given.expanduser() if given else platformdirs.user_state_path("cvp-exporter", appauthor=False)
 
 
-homes = click.argument("homes", metavar="[HOME]...", nargs=-1, type=PATH, envvar="CVP_HOMES", callback=_or_default_home)
 listen = option("--listen", default=DEFAULT_LISTEN, metavar="HOST:PORT", help="Address of the HTTP server.")
 model = option("--model", "model_dir", type=PATH, metavar="DIR", help="A model's folder, in place of the shipped one.")
 state_dir = option(
@@ -44,8 +54,9 @@ locks = option(
     "--locks",
     type=click.Choice(["auto", "trust", "ignore"]),
     default="auto",
-    help="Whether a missing entry in /proc/locks means that a session's process is gone.",
+    help="Whether a session whose lock or process cannot be seen is dead.",
 )
+prices = option("--prices", "price_file", type=PATH, metavar="FILE", help="Prices that override the list prices.")
 rebuild = option("--rebuild/--no-rebuild", default=True, help="Rebuild the model when it drifts.")
 allow_host = option(
     "--allow-host", multiple=True, metavar="NAME", help="Accept this Host header, beside loopback names."

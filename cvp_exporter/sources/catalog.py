@@ -1,162 +1,143 @@
-"""Notice which logs appear, grow and vanish. Polling alone is enough; file events only make it quicker."""
+"""Notice which logs appear, change and vanish. Polling alone is enough; file events only make it quicker."""
 
+import heapq
 import logging
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
-from cvp_exporter.sources.dsh.homes import NEWEST_VERSION, RACY_NS, SESSION_DEPTH, LogFile, look, root_of
+from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.problems import Report
+from cvp_exporter.sources.protocol import LogFile
+from cvp_exporter.sources.selection import Selection
+from cvp_exporter.sources.tree import Scope, Tree
 
-SWEEP_POLLS = 9  # a dormant log is looked at once in this many polls
-RELIST_SWEEPS = 64  # how rarely a folder is searched for a generation newer than any known
-WARM_POLLS = 1800  # a log is looked at on every poll for this long after it changed
-MAX_WARM = 200
+SWEEP_POLLS = 9  # a dormant log is looked at once in this many polls, which come every second
+WARM_POLLS = 1800  # a file or folder is looked at on every poll for this long after it changed
+MAX_WARM = 100
 
 log = logging.getLogger(__name__)
 
 
-class Catalog:
-    """`logs` maps each session's folder, or a log given directly, to its file. Changes are reported by those keys."""
+def default_homes(selection: Selection) -> list[tuple[str, Path]]:
+    """With their agents, and whether they exist or not. There are none if the user named a home."""
+    agents = () if selection.homes else selection.agent_names
+    return [(agent, home) for agent in agents for home in SOURCES[agent].default_homes()]
 
-    def __init__(self, homes: Sequence[Path], report: Report) -> None:
-        self.logs: dict[str, LogFile] = {}
-        self.roots: dict[Path, str] = {}
-        self._homes = homes
-        self._report = report
-        self._branches: dict[str, tuple[int, int, set[str]]] = {}  # depth, modification time, subfolders
-        self._leaves: dict[str, int] = {}  # places where a log is or may appear, with their depth
-        self._warm: dict[str, int] = {}  # the poll at which each cools down, oldest first
+
+def tree_of(selection: Selection, report: Report) -> Tree:
+    """Nothing is listed until its links are followed."""
+    tree = Tree(selection.agent_names, report)
+    for home in selection.homes:
+        tree.start_at(os.fspath(home.absolute()), Scope())
+    for agent, home in default_homes(selection):
+        for folder in SOURCES[agent].log_folders:
+            tree.start_at(os.fspath(home.absolute() / folder), Scope(inside=True))
+    return tree
+
+
+class Catalog:
+    """`logs` maps places to files, and changes are reported by place."""
+
+    def __init__(self, selection: Selection, report: Report) -> None:
+        self._tree = tree_of(selection, report)
+        self.logs = self._tree.logs
+        self.agents: list[str] = []  # those whose home or logs were found
+        self.missing: list[Path] = []  # named homes that do not exist
+        self._selection = selection
+        self._unseen_homes = default_homes(selection)
+        self._warm: dict[str, int] = {}  # paths, with the poll at which each cools down, oldest first
         self._sweep: list[str] = []
         self._polls = 0
-        self._changed: set[str] = set()
+
+    @property
+    def roots(self) -> list[str]:
+        """What to watch for file events: of a home, only the folders that hold logs."""
+        roots: set[str] = set()
+        for target in {link.target for link in self._tree.links.values() if link.target is not None}:
+            folder = self._tree.folders.get(target)
+            roots.update(folder.folders if folder is not None and folder.is_home else [target])
+        return sorted(roots)
 
     def poll(self, live: Iterable[str] = ()) -> set[str]:
-        """Look at the folders, the live and recent logs, and a share of the dormant ones."""
-        first = not self._polls
+        """Look where new sessions appear, at the live and recent logs, and at a share of the dormant ones."""
+        tree = self._tree
+        tree.follow_links()
+        if self._polls:
+            while self._warm and next(iter(self._warm.values())) < self._polls:
+                del self._warm[next(iter(self._warm))]
+            tree.check({*tree.nurseries, *self._warm, *(path for place in live for path in tree.paths_of(place))})
+            if not (part := (self._polls - 1) % SWEEP_POLLS):
+                self._sweep = list(tree.stamps)
+            share = -(-len(self._sweep) // SWEEP_POLLS)  # neighbours in the list are neighbours in memory, and on disk
+            tree.check(self._sweep[part * share : (part + 1) * share])
+        else:
+            since_ns = time.time_ns() - WARM_POLLS * 1_000_000_000
+            recent = [(found.mtime_ns, found.path) for found in self.logs.values() if found.mtime_ns > since_ns]
+            tree.stirred = [path for _, path in reversed(heapq.nlargest(MAX_WARM, recent))]
+        self._note_homes()
         self._polls += 1
-        for home in self._homes:
-            self._check_home(home, first)
-        for path, (depth, mtime_ns, _) in list(self._branches.items()):
-            if path in self._branches and _mtime_ns(path) != mtime_ns:
-                self._visit(path, depth)
-        if first:
-            recent_ns = time.time_ns() - WARM_POLLS * 1_000_000_000
-            recent = sorted((found.mtime_ns, place) for place, found in self.logs.items() if found.mtime_ns > recent_ns)
-            empty = [place for place in self._leaves if place not in self.logs]
-            self._warm = dict.fromkeys([*(place for _, place in recent), *empty][-MAX_WARM:], WARM_POLLS)
-            return self._take_changes()
-        while self._warm and next(iter(self._warm.values())) < self._polls:
-            del self._warm[next(iter(self._warm))]
-        sweeps, part = divmod(self._polls - 2, SWEEP_POLLS)
-        if not part:
-            self._sweep = list(self._leaves)
-        self._check({*live, *self._warm}, relist=False)
-        share = -(-len(self._sweep) // SWEEP_POLLS)  # neighbours in the list are neighbours in memory, and on disk
-        self._check(self._sweep[part * share : (part + 1) * share], relist=sweeps % RELIST_SWEEPS == RELIST_SWEEPS - 1)
         return self._take_changes()
 
     def touch(self, paths: Iterable[str]) -> set[str]:
-        """Look at the places that file events point to."""
-        places = set()
+        """Look at what file events point to."""
+        tree, known = self._tree, set()
         for path in paths:
-            while path not in self._leaves and path not in self._branches and path != os.path.dirname(path):
+            if path not in tree.stamps:
+                path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+            while path not in tree.stamps and path not in tree.folders and path != os.path.dirname(path):
                 path = os.path.dirname(path)
-            places.add(path)
-        for place in places:
-            if place in self._leaves:
-                self._visit(place, self._leaves[place])
-            elif place in self._branches:
-                self._visit(place, self._branches[place][0])
+            known.add(path)
+        for path in known:
+            if path in tree.stamps or path in tree.folders:
+                tree.refresh(path)
         return self._take_changes()
 
+    def find(self, agent: str, session_id: str, near: str = "") -> LogFile | None:
+        """A session's log, by its name. Of several, the closest to the path `near`. Any thread may call this."""
+        is_log_of = SOURCES[agent].is_log_of
+        for folder in Path(near).parents:  # most logs bear their session's id, and lie close to their relatives
+            found = self.logs.get(os.path.join(folder, session_id))
+            if found is not None and found.agent == agent and is_log_of(found, session_id):
+                return found
+        return max(
+            (each for each in list(self.logs.values()) if each.agent == agent and is_log_of(each, session_id)),
+            key=lambda each: (len(os.path.commonprefix([each.path, near])), each.mtime_ns),
+            default=None,
+        )
+
     def _take_changes(self) -> set[str]:
-        changed, self._changed = self._changed, set()
+        tree = self._tree
+        for path in tree.stirred[-MAX_WARM:]:
+            self._warm.pop(path, None)
+            self._warm[path] = self._polls + WARM_POLLS
+        while len(self._warm) > MAX_WARM:
+            del self._warm[next(iter(self._warm))]
+        changed, tree.changed, tree.stirred = tree.changed, set(), []
+        for place in changed:
+            if (found := self.logs.get(place)) is not None and found.agent not in self.agents:
+                self._found(found.agent, self._named_home_of(found))
         return changed
 
-    def _check_home(self, home: Path, first: bool) -> None:
-        root, known = root_of(home), self.roots.get(home)
-        exists = os.path.exists(root)
-        if known is not None and (known != root or not exists):
-            del self.roots[home]
-            if known not in self.roots.values():
-                self._forget(known)
-        if exists and (home not in self.roots or (root not in self._branches and root not in self._leaves)):
-            self.roots[home] = root
-            self._visit(root, 0)
-        elif not exists and (first or known is not None):
-            log.info("The dsh home %r does not exist yet; waiting for it", home.name)
+    def _note_homes(self) -> None:
+        for agent, home in [each for each in self._unseen_homes if os.path.isdir(each[1])]:
+            self._unseen_homes.remove((agent, home))
+            self._found(agent, home)
+        if not self._polls and self._unseen_homes and not self.agents:
+            titles = ", ".join(SOURCES[agent].title for agent in self._selection.agent_names)
+            log.info("No agent's home exists yet; waiting for %s", titles)
+        missing = [home for home in self._selection.homes if not os.path.exists(home)]
+        for home in missing:
+            if home not in self.missing:
+                log.info("The home %r does not exist yet; waiting for it", home.name)
+        self.missing = missing
 
-    def _check(self, places: Iterable[str], relist: bool) -> None:
-        logs, stat_of = self.logs, os.stat
-        for place in places:
-            known = logs.get(place)
-            if known is not None and not relist:
-                try:
-                    stat = stat_of(known.path)
-                    # A newer generation appears beside an old log, which itself stays as it is.
-                    if (
-                        stat.st_mtime_ns == known.mtime_ns
-                        and stat.st_size == known.size
-                        and (known.version >= NEWEST_VERSION or stat_of(place).st_mtime_ns == known.folder_mtime_ns)
-                    ):
-                        continue
-                except OSError:
-                    pass
-            if place in self._leaves:
-                self._visit(place, self._leaves[place])
+    def _found(self, agent: str, home: Path) -> None:
+        log.info("Reading the logs of %s in %r", SOURCES[agent].title, home.absolute().name)
+        if agent not in self.agents:
+            self.agents = [*self.agents, agent]
 
-    def _visit(self, path: str, depth: int) -> None:
-        mtime_ns = _mtime_ns(path) if depth < SESSION_DEPTH else 0
-        found, folders = look(path, self._report)
-        if found is None and depth < SESSION_DEPTH:
-            self._leaves.pop(path, None)
-            self._set(path, None)
-            before = self._branches[path][2] if path in self._branches else set()
-            racy = time.time_ns() - mtime_ns < RACY_NS
-            self._branches[path] = (depth, -1 if racy else mtime_ns, set(folders))
-            for gone in before.difference(folders):
-                self._forget(gone)
-            for folder in folders:
-                if folder not in before:
-                    self._visit(folder, depth + 1)
-            return
-        if path in self._branches:
-            self._forget(path)
-        if path not in self._leaves:
-            self._leaves[path] = depth
-            self._keep_warm(path)
-        self._set(path, found)
-
-    def _set(self, place: str, found: LogFile | None) -> None:
-        if found == self.logs.get(place):
-            return
-        self._changed.add(place)
-        if found is None:
-            del self.logs[place]
-        else:
-            self.logs[place] = found
-            self._keep_warm(place)
-
-    def _keep_warm(self, place: str) -> None:
-        if self._polls == 1:
-            return
-        self._warm.pop(place, None)
-        self._warm[place] = self._polls + WARM_POLLS
-        if len(self._warm) > MAX_WARM:
-            del self._warm[next(iter(self._warm))]
-
-    def _forget(self, path: str) -> None:
-        self._leaves.pop(path, None)
-        self._warm.pop(path, None)
-        self._set(path, None)
-        for folder in self._branches.pop(path, (0, 0, ()))[2]:
-            self._forget(folder)
-
-
-def _mtime_ns(path: str) -> int:
-    try:
-        return os.stat(path).st_mtime_ns
-    except OSError:
-        return 0
+    def _named_home_of(self, found: LogFile) -> Path:
+        homes = (home for home in self._selection.homes if Path(found.path).is_relative_to(os.path.realpath(home)))
+        return next(homes, Path(found.path))

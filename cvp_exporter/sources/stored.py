@@ -1,52 +1,77 @@
 """Read stored logs for the commands that run once and exit."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from cvp_exporter.errors import UserError
-from cvp_exporter.events import Activity, Event, SessionInfo
-from cvp_exporter.sources.dsh.homes import LogFile, find_logs
-from cvp_exporter.sources.dsh.reader import LogReader
+from cvp_exporter.events import Activity, Detail, Event, SessionInfo
+from cvp_exporter.sources.agents import SOURCES
+from cvp_exporter.sources.catalog import default_homes, tree_of
+from cvp_exporter.sources.frames import FileRewrittenError
+from cvp_exporter.sources.lines import LineReader
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
+from cvp_exporter.sources.protocol import Decoder, LogFile
+from cvp_exporter.sources.reader import LogReader
+from cvp_exporter.sources.selection import Selection
+
+HEADER_WINDOW_BYTES = 4096
 
 
-def stored_logs(homes: Sequence[Path], report: Report) -> list[LogFile]:
-    """Every log in the homes. A home without any is more likely a typing error than a fact."""
+def find_logs(selection: Selection, report: Report) -> list[LogFile]:
+    """Every session's log, in the order of their paths."""
+    tree = tree_of(selection, report)
+    tree.follow_links()
+    return sorted(tree.logs.values(), key=lambda log: log.path)
+
+
+def stored_logs(selection: Selection, report: Report) -> list[LogFile]:
+    """Like `find_logs`, but a named home without any log is more likely a typing error than a fact."""
+    agents = " or ".join(SOURCES[agent].title for agent in selection.agent_names)
+    if not selection.homes:
+        if found := find_logs(selection, report):
+            return found
+        homes = ", ".join(str(home) for _, home in default_homes(selection))
+        raise UserError(f"There are no session logs of {agents} in {homes}. Name a home, or one log file.")
     logs: dict[str, LogFile] = {}
-    for home in homes:
-        if not home.exists():
-            raise UserError(f"{home} does not exist. Give a dsh home, its sessions folder or one log file.")
-        if not (found := find_logs([home], report)):
-            raise UserError(f"{home} holds no dsh session logs (sessions/<project>/<session>/session*.jsonl[.zstd]).")
+    for home in selection.homes:
+        if not os.path.exists(home):
+            raise UserError(f"{home} does not exist. Give an agent's home, a folder inside it or one log file.")
+        if not (found := find_logs(Selection([home], selection.agents), report)):
+            what = "holds no session logs" if home.is_dir() else "is no session log in UTF-8"
+            raise UserError(f"{home} {what} of {agents}.")
         logs.update((log.path, log) for log in found)
     return list(logs.values())
 
 
-def identify(path: str, report: Report) -> LogReader:
-    """A reader that has read as far as the header, if there is one."""
-    reader = LogReader(path, report, header_only=True)
-    while reader.session is None and reader.read() is not None:
-        pass
-    if reader.session is None and not reader.failed:
-        report(Problem(path, ProblemKind.BAD_HEADER, "there is no whole header line: the file is empty, cut or no log"))
-    return reader
+def identify(log: LogFile, report: Report) -> Decoder:
+    """A decoder that has read until it knows the session, if the file names one."""
+    decoder = SOURCES[log.agent].decoder(log, report, Detail.FACTS)
+    try:
+        with suppress(FileRewrittenError):
+            for lines in LineReader(log.path, report, HEADER_WINDOW_BYTES):
+                decoder.decode(lines)
+                if decoder.session is not None or decoder.refused:
+                    break
+    except OSError as error:
+        report(Problem(log.path, ProblemKind.UNREADABLE, f"cannot be read ({error.strerror})"))
+    return decoder
 
 
 def distinct_sessions(logs: Iterable[LogFile], report: Report) -> list[tuple[SessionInfo, LogFile]]:
     """One log for each session, oldest session first. Among copies, the one that reaches furthest wins."""
-    copies: dict[str, list[tuple[int, SessionInfo, LogFile]]] = {}
+    copies: dict[tuple[str, str], list[tuple[SessionInfo, LogFile]]] = {}
     for log in logs:
-        reader = identify(log.path, report)
-        if reader.session is not None:
-            copies.setdefault(reader.session.key, []).append((reader.version, reader.session, log))
+        if (session := identify(log, report).session) is not None:
+            copies.setdefault((session.agent, session.key), []).append((session, log))
 
-    def reach(copy: tuple[int, SessionInfo, LogFile]) -> tuple[int, int]:
-        return copy[0], sum(1 for _ in LogReader(copy[2].path, report))
+    def reach(copy: tuple[SessionInfo, LogFile]) -> tuple[int, int]:
+        return sum(type(event) is not Activity for event in LogReader(copy[1], report, Detail.FACTS)), copy[1].rank
 
     if not copies:
-        raise UserError("None of the files is a dsh session log that can be read.")
-    chosen = [(found[0] if len(found) == 1 else max(found, key=reach))[1:] for found in copies.values()]
+        raise UserError("None of the files is a session log that can be read.")
+    chosen = [found[0] if len(found) == 1 else max(found, key=reach) for found in copies.values()]
     return sorted(chosen, key=lambda pair: (pair[0].created_ms, pair[0].id))
 
 
@@ -75,7 +100,8 @@ def merged(
 
 
 def _events(log: LogFile, report: Report) -> Iterator[Event | None]:
-    reader = LogReader(log.path, report)
+    reader = LogReader(log, report)
     yield from reader
-    yield Activity(reader.last_ms)
+    if reader.decoder.last_ms:
+        yield Activity(reader.decoder.last_ms)
     yield None

@@ -5,12 +5,14 @@ from pathlib import Path
 from random import Random
 
 import zstandard
-from opentelemetry.sdk.resources import Resource
 
 from cvp_exporter.demo.agent import Agent, frame
-from cvp_exporter.sources.dsh.reader import LogReader
-from cvp_exporter.telemetry.spans import SpanBuilder
-from cvp_exporter.turns.fold import SessionFold
+from cvp_exporter.events import Detail
+from cvp_exporter.sources.folding import FoldedLog
+from cvp_exporter.sources.protocol import LogFile
+from cvp_exporter.sources.selection import Selection
+from cvp_exporter.sources.stored import find_logs
+from cvp_exporter.turns.fold import PLAIN
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 CAPTURES = FIXTURES / "captures"
@@ -122,23 +124,42 @@ def write(flushes):
             file.write(data)
 
 
-class Folded:
-    """Follows one log, and keeps all that has finished."""
+def logs_in(*homes):
+    return find_logs(Selection([Path(home) for home in homes]), lambda problem: None)
 
-    def __init__(self, path, capture=False):
-        self.problems, self.finished, self.fold, self.capture = [], [], None, capture
-        self.reader = LogReader(str(path), self.problems.append, capture=capture)
+
+def log_file(path, agent="dsh"):
+    """As discovery finds it. A file that is not there yet, or is no log, is taken to be `agent`'s."""
+    return path if isinstance(path, LogFile) else next(iter(logs_in(path)), LogFile(agent, str(path), str(path), 0, 0))
+
+
+class Folded:
+    """Follows one log of any agent, and keeps all that has finished."""
+
+    def __init__(self, path, capture=False, agent="dsh", context=PLAIN):
+        self.problems, self.finished, self.capture = [], [], capture
+        detail = Detail.CONTENT if capture else Detail.WORDS
+        self._log = FoldedLog(log_file(path, agent), self.problems.append, detail, context)
+        self.reader = self._log.reader
         self.read()
 
+    @property
+    def fold(self):
+        return self._log.fold
+
     def read(self):
-        for event in self.reader:
-            self.fold = self.fold or SessionFold(self.reader.session, self.finished.append)
-            self.fold.apply(event)
+        while (records := self._log.read()) is not None:
+            self.finished += records
         return self
 
     def close(self):
         if self.fold:
-            self.fold.abandon(self.reader.last_ms)
+            self.fold.abandon(self.reader.decoder.last_ms)
+        return self._collect()
+
+    def _collect(self):
+        self.finished += self._log._records
+        self._log._records.clear()
         return self
 
     def of(self, kind):
@@ -149,7 +170,11 @@ class Folded:
         return {str(problem.kind) for problem in self.problems}
 
     def spans(self):
-        builder = SpanBuilder(Resource({}), self.capture)
+        from opentelemetry.sdk.resources import Resource
+
+        from cvp_exporter.telemetry.spans import SpanBuilder
+
+        builder = SpanBuilder(Resource({}), lambda agent: self.capture)
         return [span for what in self.finished for span in builder.build(what)]
 
     def essence(self):

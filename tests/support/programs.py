@@ -1,5 +1,6 @@
 """Run the real command, and other servers, as a user would."""
 
+import atexit
 import json
 import os
 import re
@@ -17,11 +18,25 @@ from prometheus_client.parser import text_string_to_metric_families
 
 COMMAND = [sys.executable, "-m", "cvp_exporter"]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_INHERITED = dict(os.environ)
+_SCRATCH = tempfile.TemporaryDirectory(prefix="cvp-user-")
+atexit.register(_SCRATCH.cleanup)
+
+
+def environment(changes=None):
+    """No program under test may reach the developer's own homes. A value of None removes a variable."""
+    homes = {name: str(Path(_SCRATCH.name, name.lower())) for name in ("DSH_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME")}
+    # A test may have pointed one at a temporary folder of its own.
+    own = {
+        name: os.environ[name] for name in homes if os.environ.get(name) != _INHERITED.get(name) and name in os.environ
+    }
+    merged = dict(os.environ) | {"HOME": _SCRATCH.name, "XDG_CONFIG_HOME": None} | homes | own | (changes or {})
+    return {name: os.fspath(value) for name, value in merged.items() if value is not None}
 
 
 def cvp(*arguments, env=None, check=True, **more):
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], env=os.environ | (env or {}), capture_output=True, text=True, **more
+        [*COMMAND, *map(str, arguments)], env=environment(env), capture_output=True, text=True, **more
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert not (check and done.returncode), done.stderr
@@ -72,7 +87,7 @@ class Program:
         self._output = Path(self._folder.name, "output")
         with self._output.open("wb") as file:
             self.process = subprocess.Popen(
-                list(map(str, command)), env=os.environ | (env or {}), stdout=file, stderr=file, **more
+                list(map(str, command)), env=environment(env), stdout=file, stderr=file, **more
             )
 
     @property

@@ -1,1 +1,6 @@
-"""Find, watch, unframe and decode dsh's logs. The only code that knows their format."""
+"""DeepSeek Harness (dsh): the only code that knows its folders, rows and locks."""
+
+from cvp_exporter.sources.dsh.source import Dsh
+from cvp_exporter.sources.protocol import Source
+
+SOURCE: Source = Dsh()

@@ -1,296 +1,161 @@
-"""Turn one log's rows into events."""
+"""Decode a log's lines: its header, then the rows that are the session's own."""
 
-import operator
+import io
 import re
-from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any, Protocol, TypeVar
+from contextlib import suppress
 
 import msgspec
 from msgspec import Raw, json
 
 from cvp_exporter import events as ev
-from cvp_exporter.sources.dsh import names, rows
-from cvp_exporter.sources.dsh.names import clean, clean_provider, error_code
-from cvp_exporter.sources.lenient import lenient
+from cvp_exporter.sources.dsh import rows
+from cvp_exporter.sources.dsh.translator import KNOWN_TYPES, TRANSLATIONS, Row, SkippedRow, Translator, decode_row
+from cvp_exporter.sources.dsh.vocabulary import AGENT, NEWEST_VERSION
+from cvp_exporter.sources.frames import FileRewrittenError
+from cvp_exporter.sources.lenient import BAD_JSON, mend_surrogates
+from cvp_exporter.sources.lines import LineReader
+from cvp_exporter.sources.names import clean, folder_name
+from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 
-PROMPT_CHARS = 4000  # what features and the optional LLM estimate look at
-SUBJECT_CHARS = 600
-CAPTURE_CHARS = 16_000
+ACTIVITY_MS = 5000  # rows that mean nothing else give a sign of life at most this often
 
-_SHELL, _DELEGATE, _OTHER = ev.ToolKind.SHELL, ev.ToolKind.DELEGATE, ev.ToolKind.OTHER  # an enum's members are slow
-_STARTED_CHILD = re.compile(r"started subagent ([\w.~-]{1,128})")
-_arguments = lenient(rows.Arguments, rows.Arguments())
-_text = lenient(str, "")
-_nested_blocks = lenient(tuple[rows.ResultBlock, ...], ())
-
-
-class Row(Protocol):
-    seq: int
-    time: int
-    data: Any
-    surface_op: object
+_BLANK = re.compile(rb"\s*")
+_SETTINGS = (ev.ModelSelected, ev.Labelled)
+_any_row = json.Decoder(rows.AnyRow).decode
+_header = json.Decoder(rows.Header).decode
 
 
-Translate = Callable[["Decoder", Any], ev.Event | None]
-TRANSLATIONS: dict[type, Translate] = {}
-T = TypeVar("T", bound=Translate)
+def parse_header(line: bytes) -> rows.Header | None:
+    with suppress(*BAD_JSON):
+        if (header := _header(mend_surrogates(line))).type == "session":
+            return header
+    return None
 
 
-def reads(data: object, *types: str, packed: bool = False) -> Callable[[T], T]:
-    """Declare which types of row a method translates, and the shape of their data."""
-    fields: list[Any] = [("time", rows.TimeMs), ("data", data), ("seq", int, 0), ("surface_op", Any, None)]
-    rename = {"surface_op": "surfaceOp"} | ({"time": "time0", "seq": "seq0"} if packed else {})
+class DshDecoder:
+    def __init__(self, path: str, report: Report, detail: ev.Detail) -> None:
+        self.session: ev.SessionInfo | None = None
+        self.version = ""
+        self.refused = False
+        self._path, self._report = path, report
+        self._translator = Translator(detail)
+        self._header: rows.Header | None = None
+        self._inheriting = False
+        self._first_own_seq: int | None = None
+        self._last_row: Row | None = None
+        self._signalled_ms = 0
 
-    def register(method: T) -> T:
-        for tag in types:
-            TRANSLATIONS[msgspec.defstruct("Row", fields, tag=tag, rename=rename, gc=False)] = method
-        return method
+    @property
+    def last_ms(self) -> int:
+        """The time of the last row of any type, which is where dsh's own repair would end an open turn."""
+        row = self._last_row
+        if row is None:
+            return 0
+        if isinstance(row.data, Raw):
+            with suppress(*BAD_JSON):  # a packed row stands for several events
+                return row.time + sum(json.decode(row.data, type=rows.Gaps).dt)
+        return row.time
 
-    return register
+    def decode(self, lines: bytes) -> list[ev.Event]:
+        if self._header is None:
+            lines = self._read_header(lines)
+        if not (parsed := self._parse(lines)):
+            return []
+        translator, signalled_ms = self._translator, self._signalled_ms
+        events: list[ev.Event] = []
+        for row in parsed:
+            if (event := TRANSLATIONS[type(row)](translator, row)) is None:
+                if 0 <= row.time - signalled_ms < ACTIVITY_MS:
+                    continue
+                event = ev.Activity(row.time)
+            signalled_ms = row.time
+            if not (self._inheriting and self._is_inherited(row.seq, event)):
+                events.append(event)
+        self._last_row, self._signalled_ms = parsed[-1], signalled_ms
+        return events
 
+    def memory(self) -> bytes | None:
+        """Past a fork's copied rows, nothing carries over from one turn to the next."""
+        return None if self._header is None or self._inheriting else b""
 
-class Decoder:
-    """Holds the little that one row must remember for a later one. With `capture`, events keep more text."""
+    def recall(self, memory: bytes) -> None:
+        self._inheriting, self._last_row = False, None
 
-    def __init__(self, capture: bool = False) -> None:
-        self.seed_ended = False
-        self._capture = capture
-        self._first_chunk_ms: int | None = None  # v0 and v1 log a stream as rows of its own
-        self._finish: str | None = None
-        self._delegations: set[str] = set()
-
-    @reads(rows.Place, "turn/start")
-    def _turn_start(self, row: Row) -> ev.Event:
-        return ev.TurnStarted(row.time, row.data.turn)
-
-    @reads(rows.Place, "turn/end")
-    def _turn_end(self, row: Row) -> ev.Event:
-        reason: rows.Reason = row.data.reason or rows.Reason()
-        ended = names.END_REASONS.get(reason.kind, ev.EndReason.OTHER)
-        error_type = _error_type(reason.error or reason.failure) if ended is ev.EndReason.ERROR else None
-        return ev.TurnEnded(row.time, row.data.turn, ended, error_type)
-
-    @reads(rows.Place, "step/start")
-    def _step_start(self, row: Row) -> ev.Event:
-        self._first_chunk_ms = self._finish = None
-        self._delegations.clear()
-        return ev.StepStarted(row.time, row.data.turn, row.data.step)
-
-    @reads(rows.Place, "step/end")
-    def _step_end(self, row: Row) -> ev.Event:
-        return ev.StepEnded(row.time, row.data.turn, row.data.step)
-
-    @reads(rows.Message, "user/message")
-    def _message(self, row: Row) -> ev.Event | None:
-        message: rows.Message = row.data
-        if isinstance(row.surface_op, dict) or message.source is None:
-            return None
-        if message.source.kind == "user":
-            text = "\n".join([_text(block.text) for block in message.content if block.type == "text"])
-            return ev.Prompted(row.time, text[: CAPTURE_CHARS if self._capture else PROMPT_CHARS], len(text))
-        if (message.source.plugin or message.source.kind.removeprefix("plugin:")) == names.ANCHOR_PLUGIN:
-            return ev.SoftCut(row.time, message.id)
-        return ev.Notified(row.time)
-
-    @reads(rows.Route, "request/context")
-    def _route(self, row: Row) -> ev.Event:
-        return ev.ModelSelected(row.time, clean_provider(row.data.provider), clean(row.data.model))
-
-    @reads(Raw, "text-chunks", "reasoning-chunks", "tool-call-chunks", packed=True)
-    def _packed_chunks(self, row: Row) -> None:
-        if self._first_chunk_ms is None:
-            self._first_chunk_ms = row.time
-
-    @reads(rows.ChunkData, "assistant/chunk")
-    def _chunk_row(self, row: Row) -> ev.Event | None:
-        chunk: rows.Chunk = row.data.chunk
-        if chunk.reason is not None:
-            if chunk.reason.kind == "error":
-                return self._failed(row.time, _error_type(chunk.reason.failure))
-            self._finish = chunk.reason.kind
-        elif self._first_chunk_ms is None and chunk.type.endswith("-delta"):
-            self._first_chunk_ms = row.time
-        return None
-
-    def _read_stream(self, stream: Sequence[rows.StreamEntry]) -> rows.Reason | None:
-        for entry in stream:
-            if entry.chunk is None or entry.chunk.type.endswith("-delta"):
-                self._first_chunk_ms = entry.time0 or entry.time
-                break
-        return stream[-1].chunk.reason if stream and stream[-1].chunk else None
-
-    def _failed(self, time_ms: int, error_type: str | None) -> ev.Event:
-        first_chunk_ms, self._first_chunk_ms = self._first_chunk_ms, None
-        return ev.RequestFailed(time_ms, error_type, first_chunk_ms)
-
-    @reads(rows.Answer, "assistant/attempt")
-    def _attempt(self, row: Row) -> ev.Event:
-        reason = self._read_stream(row.data.stream)
-        return self._failed(row.time, _error_type(reason.failure) if reason and reason.kind == "error" else None)
-
-    @reads(rows.Answer, "assistant/message")
-    def _reply(self, row: Row) -> ev.Event | None:
-        answer: rows.Answer = row.data
-        if isinstance(row.surface_op, dict) or answer.message is None:
-            return None
-        reason = self._read_stream(answer.stream)
-        finish = "aborted" if answer.interrupted else reason.kind if reason else self._finish
-        text, calls = "", 0
-        for block in answer.message.content:
-            if block.type == "tool-call":
-                calls += 1
-            elif block.type == "text":
-                text += _text(block.text)
-        source = answer.message.source or rows.Source()
-        first_chunk_ms, self._first_chunk_ms = self._first_chunk_ms, None
-        return ev.Replied(
-            row.time,
-            names.FINISH_REASONS.get(finish or ""),
-            _usage(answer.usage),
-            first_chunk_ms,
-            clean_provider(source.provider),
-            clean(source.model),
-            text[: CAPTURE_CHARS if self._capture else SUBJECT_CHARS],
-            len(text),
-            calls,
+    def _read_header(self, lines: bytes) -> bytes:
+        """Gives the lines that follow it."""
+        line, _, rest = lines.lstrip().partition(b"\n")
+        if not line or self.refused:
+            return b""
+        if (header := parse_header(line)) is None:
+            self.refused = True
+            self._problem(ProblemKind.BAD_HEADER, "the first line is not a dsh session header in UTF-8")
+            return b""
+        self._header, self.version = header, f"v{header.version}"
+        self._inheriting = header.is_seeded or header.seed_length > 0
+        self.session = ev.SessionInfo(
+            id=clean(header.id),
+            created_ms=header.created_at,
+            workspace=clean(folder_name(header.cwd or "")),
+            parent_id=header.parent_session and clean(header.parent_session),
+            subagent=header.origin == "subagent",
+            agent=AGENT,
         )
+        if header.version > NEWEST_VERSION:
+            cause = f"format v{header.version} is newer than this release knows; reading it as v{NEWEST_VERSION}"
+            self._problem(ProblemKind.NEWER_VERSION, cause)
+        return rest
 
-    @reads(rows.Retry, "llm/retry")
-    def _retry(self, row: Row) -> ev.Event:
-        return ev.RetryScheduled(row.time, row.data.retry, row.data.delay_ms, _error_type(row.data.failure))
+    def _is_inherited(self, seq: int, event: ev.Event) -> bool:
+        """A fork's own events begin with its first own turn. The time test covers a copy that is still under way."""
+        header = self._header
+        if header is None or not isinstance(event, ev.TurnStarted):
+            return not isinstance(event, _SETTINGS)
+        if not header.is_seeded:
+            self._inheriting = seq < header.seed_length
+        elif self._translator.seed_ended and event.time_ms >= header.created_at:
+            if self._first_own_seq is None:
+                self._first_own_seq = self._find_seed_end(header)
+            self._inheriting = seq < self._first_own_seq
+        return self._inheriting
 
-    @reads(Raw, "llm/retry-started")
-    def _retry_started(self, row: Row) -> ev.Event:
-        return ev.RetryStarted(row.time)
+    def _find_seed_end(self, header: rows.Header) -> int:
+        """A fork of a fork has several markers, and only the last one counts."""
+        scout, seq = DshDecoder(self._path, lambda _: None, ev.Detail.FACTS), 0
+        with suppress(FileRewrittenError, OSError):
+            for lines in LineReader(self._path, lambda _: None):
+                for row in scout._parse(lines) if b"end-seed" in lines else ():
+                    if isinstance(row.data, rows.SeedEnd) and row.data.inherited:
+                        seq = row.seq
+        return seq
 
-    @reads(rows.Call, "tool/call")
-    def _call(self, row: Row) -> ev.Event:
-        call: rows.Call = row.data
-        return self._started(row.time, call.call_id, call.name, call.arguments, None)
+    def _parse(self, lines: bytes) -> list[Row]:
+        parsed: list[Row] = []
+        stream = io.BytesIO(lines)
+        while True:
+            try:
+                parsed.extend(map(decode_row, stream))  # what it has taken stays when it fails
+                return parsed
+            except BAD_JSON:
+                end = stream.tell()
+                if line := lines[lines.rfind(b"\n", 0, end - 1) + 1 : end].strip():
+                    parsed += self._look_closer(line, parsed[-1] if parsed else self._last_row)
+                stream.seek(blank.end() if (blank := _BLANK.match(lines, end)) else end)
 
-    @reads(rows.NestedCall, "tool/ptc-dispatch-start", "tool/code-dispatch-start")
-    def _nested_call(self, row: Row) -> ev.Event:
-        call: rows.NestedCall = row.data
-        arguments = json.encode(call.arguments, order="sorted").decode()
-        return self._started(row.time, call.sub_call_id, call.name, arguments, _call_id(call.parent_call_id))
+    def _look_closer(self, line: bytes, previous: Row | None) -> list[Row]:
+        """At a row that is of an unknown type, cut in mid-character, or broken."""
+        line, where = mend_surrogates(line), f"after seq {previous.seq}" if previous else "near the start"
+        try:
+            envelope = _any_row(line)
+            if envelope.type in KNOWN_TYPES:
+                return [decode_row(line)]
+            return [] if envelope.time is None else [SkippedRow(envelope.time, None, envelope.seq)]
+        except RecursionError:
+            self._problem(ProblemKind.TOO_DEEP, f"a row {where} is nested past the limit of about 900 levels")
+        except UnicodeDecodeError:
+            self._problem(ProblemKind.BAD_LINE, f"a row {where} is not UTF-8")
+        except msgspec.DecodeError as error:
+            self._problem(ProblemKind.BAD_LINE, f"a row {where} cannot be decoded ({error})")
+        return []
 
-    def _started(self, time_ms: int, call_id: str, name: str, arguments: str, parent_id: str | None) -> ev.Event:
-        kind = names.TOOL_KINDS.get(name, _OTHER)
-        subject = ""
-        if kind is _SHELL:
-            subject = _arguments(arguments).command
-        elif kind is _DELEGATE:
-            subject = _arguments(arguments).description
-            self._delegations.add(call_id)
-        # A model words the description of one command differently each time.
-        fingerprint = hash((name, subject if subject and kind is _SHELL else arguments))
-        return ev.ToolStarted(
-            time_ms,
-            _call_id(call_id),
-            clean(name),
-            kind,
-            fingerprint,
-            len(arguments),
-            subject[:SUBJECT_CHARS],
-            parent_id,
-            arguments[:CAPTURE_CHARS] if self._capture else "",
-        )
-
-    @reads(rows.Result, "tool/result")
-    def _result(self, row: Row) -> ev.Event | None:
-        if isinstance(row.surface_op, dict):  # an old result, logged again by compaction
-            return None
-        message: rows.ResultMessage = row.data.message
-        failed = message.is_error or (bool(message.content) and message.content[0].is_error)
-        return self._ended(row, message.source.call_id, failed, message.content)
-
-    @reads(rows.NestedResult, "tool/ptc-dispatch", "tool/code-dispatch")
-    def _nested_result(self, row: Row) -> ev.Event:
-        return self._ended(row, row.data.sub_call_id, row.data.is_error, row.data.content)
-
-    def _ended(self, row: Row, call_id: str, failed: bool, content: Sequence[rows.ResultBlock]) -> ev.Event:
-        error_type = _error_type(row.data.error) if failed else None
-        started = _STARTED_CHILD.match(_output(content)) if call_id in self._delegations else None
-        output = _output(content)[:CAPTURE_CHARS] if self._capture else ""
-        return ev.ToolEnded(row.time, _call_id(call_id), error_type, started[1] if started else None, output)
-
-    @reads(rows.Job, "job/registered")
-    def _job_registered(self, row: Row) -> ev.Event | None:
-        return ev.JobChanged(row.time, _call_id(row.data.tool_call.call_id), True) if row.data.tool_call else None
-
-    @reads(rows.Job, "job/settled")
-    def _job_settled(self, row: Row) -> ev.Event | None:
-        return ev.JobChanged(row.time, _call_id(row.data.tool_call.call_id), False) if row.data.tool_call else None
-
-    @reads(rows.Plan, "todo/write")
-    def _plan(self, row: Row) -> ev.Event:
-        states = [todo.status for todo in row.data.todos]
-        return ev.PlanChanged(row.time, len(states), states.count("completed"))
-
-    @reads(rows.Approval, "approval/asked")
-    def _approval_asked(self, row: Row) -> ev.Event:
-        return ev.ApprovalAsked(row.time, row.data.id, row.data.call_id and _call_id(row.data.call_id))
-
-    @reads(rows.Approval, "approval/decided")
-    def _approval_decided(self, row: Row) -> ev.Event:
-        return ev.ApprovalDecided(row.time, row.data.id, error_code(row.data.outcome))
-
-    @reads(rows.Compaction, "compaction/start", "compact/start")
-    def _compaction_start(self, row: Row) -> ev.Event:
-        return ev.CompactionStarted(row.time, clean(row.data.compaction_id))
-
-    @reads(rows.Compaction, "compaction/summary", "compact/summary")
-    def _compaction_summary(self, row: Row) -> ev.Event:
-        data: rows.Compaction = row.data
-        return ev.CompactionAnswered(
-            row.time, clean(data.compaction_id), _usage(data.usage), clean_provider(data.provider), clean(data.model)
-        )
-
-    @reads(rows.Compaction, "compaction/end", "compact/end")
-    def _compaction_end(self, row: Row) -> ev.Event:
-        self._first_chunk_ms = None
-        return ev.CompactionEnded(row.time, clean(row.data.compaction_id), row.data.error != rows.NOTHING)
-
-    @reads(rows.Descriptor, "subagent/descriptor")
-    def _descriptor(self, row: Row) -> ev.Event:
-        return ev.Labelled(row.time, (row.data.label or "")[:SUBJECT_CHARS])
-
-    @reads(rows.SeedEnd, "session/end-seed")
-    def _seed_end(self, row: Row) -> None:
-        self.seed_ended |= row.data.inherited
-
-    # Declared only because skipping a common row this way is quicker than failing on its unknown type.
-    @reads(Raw, "agent/inbox/spliced", "request/header", "system/message", "session-log-deepseek/delivery-accepted")
-    def _ignored(self, row: Row) -> None:
-        return None
-
-
-SkippedRow: Callable[..., Row] = next(row for row, translate in TRANSLATIONS.items() if translate is Decoder._ignored)
-KNOWN_TYPES = {row.__struct_config__.tag for row in TRANSLATIONS}  # type: ignore[attr-defined]
-decode_row: Callable[[bytes], Row] = json.Decoder(reduce(operator.or_, TRANSLATIONS)).decode
-
-
-def _call_id(call_id: str) -> str:
-    """Some providers pack a long signature into the id. Its start and end together still tell calls apart."""
-    return call_id if len(call_id) <= 256 else call_id[:128] + call_id[-128:]
-
-
-def _error_type(failure: rows.Failure | str | None) -> str:
-    if not isinstance(failure, rows.Failure):
-        failure = rows.Failure(message=failure)
-    if isinstance(failure.message, str) and names.ANCHOR_HARD_STOP in failure.message:
-        return "COT_ANCHOR_HARD_STOP"
-    return error_code(failure.code)
-
-
-def _usage(tokens: rows.Tokens | None) -> ev.Usage | None:
-    if tokens is None:
-        return None
-    read, written = tokens.cache_read_tokens or 0, tokens.cache_write_tokens or 0
-    whole_prompt = (tokens.input_tokens or 0) + read + written
-    return ev.Usage(whole_prompt, tokens.output_tokens or 0, read, written, tokens.reasoning_tokens or 0)
-
-
-def _output(content: Sequence[rows.ResultBlock]) -> str:
-    return "".join(_text(block.text) or _output(_nested_blocks(block.content)) for block in content)
+    def _problem(self, kind: ProblemKind, cause: str) -> None:
+        self._report(Problem(self._path, kind, cause))
