@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from river import base, conf
 
-from cvp_exporter.forecast.forecast import BAND_NAMES, QUANTILES, Array, Triple, band_of, bands_of, tick_weights
+from cvp_exporter.forecast.forecast import BAND_NAMES, QUANTILES, Triple, band_of
+from cvp_exporter.forecast.ticks import Array, bands_of, tick_weights
 
 MAX_LOG_S = 12.0  # about two days
 MIN_LOG_WIDTH = 0.05

@@ -1,11 +1,9 @@
-"""A forecast, and the terms in which forecasts are made and judged."""
+"""A forecast, and the terms in which forecasts are made and judged. `status` imports this, so it needs no NumPy."""
 
 from bisect import bisect_right
 from enum import StrEnum
 
-import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 QUANTILES = (0.1, 0.5, 0.9)
 TICK_S = 5
@@ -15,20 +13,11 @@ MAX_TURN_S = 7200  # longer turns are not scored
 BAND_EDGES_S = (30, 120, 600)
 BAND_NAMES = ("under 30 s", "30 s to 2 min", "2 to 10 min", "over 10 min")
 
-Array = NDArray[np.float64]
 Triple = tuple[float, float, float]  # lower, median and upper, as log1p of seconds
 
 
 def band_of(elapsed_s: float) -> int:
     return bisect_right(BAND_EDGES_S, elapsed_s)
-
-
-def bands_of(elapsed_s: Array | NDArray[np.float32]) -> NDArray[np.intp]:
-    return np.searchsorted(BAND_EDGES_S, elapsed_s, side="right")
-
-
-def tick_weights(elapsed_s: Array) -> Array:
-    return FULL_WEIGHT_S / np.maximum(elapsed_s, FULL_WEIGHT_S)
 
 
 class Confidence(StrEnum):

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from cvp_exporter.errors import UserError
 from cvp_exporter.events import SessionInfo
 from cvp_exporter.forecast.features import FEATURES
-from cvp_exporter.forecast.forecast import BAND_NAMES, Array, Confidence, Triple, bands_of
+from cvp_exporter.forecast.forecast import BAND_NAMES, Confidence, Triple
+from cvp_exporter.forecast.ticks import Array, bands_of
 from cvp_exporter.forecast.words import Lexicon, Speech
 
 if TYPE_CHECKING:

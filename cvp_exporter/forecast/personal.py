@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from river import base
 
 from cvp_exporter.forecast.features import FEATURES, Phrases
-from cvp_exporter.forecast.forecast import QUANTILES, Array, Triple
+from cvp_exporter.forecast.forecast import QUANTILES, Triple
+from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.forecast.words import SLOTS, Phrase
 
 MAX_CORRECTION = 2.0  # in log seconds

@@ -14,10 +14,11 @@ from cvp_exporter.forecast.calibration import AdaptiveConformal
 from cvp_exporter.forecast.chances import chance_within
 from cvp_exporter.forecast.estimate import SizeEstimate
 from cvp_exporter.forecast.features import Pace, Phrases, TurnFeatures
-from cvp_exporter.forecast.forecast import HORIZONS_S, MAX_TURN_S, TICK_S, Array, Confidence, Forecast, Triple
+from cvp_exporter.forecast.forecast import HORIZONS_S, MAX_TURN_S, TICK_S, Confidence, Forecast, Triple
 from cvp_exporter.forecast.history import SessionHistory, Summary, UserHistory
 from cvp_exporter.forecast.personal import PersonalCorrection
 from cvp_exporter.forecast.progress import MIN_PROGRESS, damp, progress
+from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.forecast.words import WordScorer
 from cvp_exporter.turns.state import Step, Turn
 

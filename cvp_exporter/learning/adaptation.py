@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from cvp_exporter.forecast.forecast import BAND_NAMES, bands_of
+from cvp_exporter.forecast.forecast import BAND_NAMES
 from cvp_exporter.forecast.model import Model
+from cvp_exporter.forecast.ticks import bands_of
 from cvp_exporter.forecast.track import Forecaster, Tick
 from cvp_exporter.learning.outcome import Example, Outcome, Rows
 from cvp_exporter.learning.scoring import Stage, quantiles_of

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvp_exporter.forecast.features import FEATURES
-from cvp_exporter.forecast.forecast import Array
+from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.learning.outcome import Rows
 from cvp_exporter.learning.scoring import weighted_quantile
 

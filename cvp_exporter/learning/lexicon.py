@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from cvp_exporter.forecast.features import FEATURES, WORD_FEATURES
-from cvp_exporter.forecast.forecast import Array
+from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.forecast.words import Lexicon, Speech
 
 MIN_USERS_PER_WORD = 5  # rarer words do not carry over to others, and could be someone's secret

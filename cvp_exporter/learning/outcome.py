@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from cvp_exporter.events import EndReason
 from cvp_exporter.forecast.features import FEATURES, Phrases
-from cvp_exporter.forecast.forecast import MAX_TURN_S, Array, tick_weights
+from cvp_exporter.forecast.forecast import MAX_TURN_S
 from cvp_exporter.forecast.history import SessionHistory, Summary
 from cvp_exporter.forecast.model import ELAPSED, session_digest
+from cvp_exporter.forecast.ticks import Array, tick_weights
 from cvp_exporter.forecast.track import Tick, Track
 from cvp_exporter.turns.state import STALL_MS
 

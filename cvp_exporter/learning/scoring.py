@@ -7,7 +7,8 @@ from math import exp, expm1
 import numpy as np
 from msgspec import Struct, structs
 
-from cvp_exporter.forecast.forecast import QUANTILES, TICK_S, Array, tick_weights
+from cvp_exporter.forecast.forecast import QUANTILES, TICK_S
+from cvp_exporter.forecast.ticks import Array, tick_weights
 from cvp_exporter.forecast.track import Tick
 from cvp_exporter.learning.outcome import Outcome
 

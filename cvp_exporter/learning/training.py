@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from cvp_exporter.errors import UserError
 from cvp_exporter.forecast.features import CATEGORICAL, FEATURES
-from cvp_exporter.forecast.forecast import BAND_NAMES, QUANTILES, Array, Triple, bands_of
+from cvp_exporter.forecast.forecast import BAND_NAMES, QUANTILES, Triple
 from cvp_exporter.forecast.model import Manifest, Model, Provenance, import_lightgbm
+from cvp_exporter.forecast.ticks import Array, bands_of
 from cvp_exporter.forecast.words import Lexicon
 from cvp_exporter.learning import lexicon as words
 from cvp_exporter.learning.baselines import fit_survival_table

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cvp_exporter.forecast.forecast import Array, Confidence
+from cvp_exporter.forecast.forecast import Confidence
 from cvp_exporter.forecast.history import UserHistory
+from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.forecast.track import Forecaster, Track
 from cvp_exporter.learning.lexicon import WordCollector
 from cvp_exporter.learning.outcome import Example, Outcome
