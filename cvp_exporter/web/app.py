@@ -1,49 +1,68 @@
-"""The HTTP endpoints. All are read-only."""
+"""The HTTP endpoints, and the guard before them. All are read-only."""
 
 import time
-from collections.abc import Awaitable, Callable
-from importlib import resources
+from pathlib import Path
 
 from aiohttp import web
-from msgspec import json
+from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from cvp_exporter.errors import UserError
 from cvp_exporter.live.board import Board
-from cvp_exporter.views.sessions import SessionView, TurnRecord
+from cvp_exporter.store.history import History
+from cvp_exporter.turns.fold import Context
+from cvp_exporter.views.wording import PHRASES
 from cvp_exporter.web.access import Access
+from cvp_exporter.web.answers import RETRY_SOON, RefusedError
+from cvp_exporter.web.api import Api
+from cvp_exporter.web.events import STREAMS, Streams
 
-HISTORY_TURNS = 100
-STUCK_S = 60  # without a round of the engine's loop
+STUCK_S = 60  # without a round of the working loop
 
-_STATIC = {"/": "text/html", "/page.js": "text/javascript", "/words.js": "text/javascript", "/page.css": "text/css"}
-_OPEN = {*_STATIC, "/healthz", "/readyz"}  # these hold no data, so they need no token
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".json": "application/json"}
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-History = Callable[[str, int], list[TurnRecord]]
 
-
-def _json(content: object, status: int = 200) -> web.Response:
-    return web.Response(body=json.encode(content), status=status, content_type="application/json", charset="utf-8")
+def _page_files() -> dict[str, Path]:
+    files = {f"/{file.name}": file for file in _STATIC.iterdir() if file.suffix in _TYPES}
+    return files | {f"/phrases/{file.name}": file for file in PHRASES.glob("*.json")} | {"/": files["/index.html"]}
 
 
 def make_app(
-    board: Board, registry: CollectorRegistry, history: History, access: Access, on_loopback: bool
+    *,
+    board: Board,
+    registry: CollectorRegistry,
+    history: History,
+    context: Context,
+    access: Access,
+    on_loopback: bool,
+    instance: str,
 ) -> web.Application:
+    """`instance` is on every response, so that a client can tell this exporter from another at the same address."""
+    files = _page_files()
+    without_data = {*files, "/healthz", "/readyz"}
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if not access.admits_host(request.headers.get("Host", "localhost"), on_loopback):
             return web.Response(status=403, text="This Host is not allowed; see --allow-host.\n")
-        if request.path not in _OPEN and not access.admits_token(request.headers.get("Authorization", "")):
+        if request.path not in without_data and not access.admits_token(request.headers.get("Authorization", "")):
             return web.Response(status=401, text="A bearer token is needed.\n", headers={"WWW-Authenticate": "Bearer"})
-        response = await handler(request)
-        response.headers.update(_HEADERS)
-        return response
+        try:
+            return await handler(request)
+        except RefusedError as refusal:
+            return refusal.response()
+        except UserError as error:
+            return RefusedError(400, str(error)).response()
+
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS | {"X-Cvp-Instance": instance})
 
     async def metrics(request: web.Request) -> web.Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
@@ -54,30 +73,19 @@ def make_app(
         return web.Response(status=503, text="stuck\n") if stuck else web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        return web.Response(text="ready\n") if board.ready else web.Response(status=503, text="starting\n")
-
-    async def sessions(_: web.Request) -> web.Response:
-        return _json(board.snapshot())
-
-    def find(session_id: str) -> SessionView | None:
-        shown = next((view for view in board.sessions() if view.id == session_id), None)
-        return shown or next((record.view() for record in history(session_id, 1)), None)
-
-    async def session(request: web.Request) -> web.Response:
-        view = find(request.match_info["id"])
-        return _json(view) if view else _json({"error": "no such session"}, 404)
-
-    async def turns(request: web.Request) -> web.Response:
-        session_id = request.match_info["id"]
-        records = history(session_id, HISTORY_TURNS)
-        return _json({"turns": records}) if records or find(session_id) else _json({"error": "no such session"}, 404)
+        if board.ready:
+            return web.Response(text="ready\n")
+        return web.Response(status=503, text="starting\n", headers=RETRY_SOON)
 
     async def static(request: web.Request) -> web.Response:
-        file = resources.files(__package__) / "static" / (request.path[1:] or "index.html")
-        return web.Response(body=file.read_bytes(), content_type=_STATIC[request.path], charset="utf-8")
+        file = files[request.path]
+        return web.Response(body=file.read_bytes(), content_type=_TYPES[file.suffix], charset="utf-8")
 
     app = web.Application(middlewares=[guard], client_max_size=1024)
-    routes = {"/metrics": metrics, "/healthz": healthz, "/readyz": readyz, "/api/sessions": sessions}
-    routes |= {"/api/sessions/{id:[^/]+}": session, "/api/sessions/{id:[^/]+}/turns": turns}
-    app.add_routes([web.get(path, handler) for path, handler in (routes | dict.fromkeys(_STATIC, static)).items()])
+    streams = app[STREAMS] = Streams(board.feed)
+    app.on_response_prepare.append(add_headers)
+    app.on_shutdown.append(streams.close)
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    app.add_routes([web.get(path, static) for path in files])
+    app.add_routes([web.get("/api/events", streams.serve, allow_head=False), *Api(board, history).routes()])
     return app

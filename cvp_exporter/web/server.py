@@ -12,6 +12,8 @@ from contextlib import suppress
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from cvp_exporter.web.events import STREAMS
+
 MAX_CONNECTIONS = 200
 KEEPALIVE_S = 90  # longer than Prometheus's default scrape interval
 STOP_S = 4.0
@@ -42,7 +44,9 @@ async def serve(
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, end)
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-    runner = web.AppRunner(app, access_log=None, keepalive_timeout=KEEPALIVE_S, shutdown_timeout=0.1)
+    runner = web.AppRunner(
+        app, access_log=None, keepalive_timeout=KEEPALIVE_S, shutdown_timeout=0.1, handler_cancellation=True
+    )
     await runner.setup()
     server = await loop.create_server(_evicting(runner), sock=listener, ssl=tls, backlog=MAX_CONNECTIONS // 4)
     (thread := threading.Thread(target=run, name="engine", daemon=True)).start()
@@ -61,12 +65,16 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 
 def _evicting(runner: web.AppRunner) -> Callable[[], asyncio.BaseProtocol]:
-    """Clients that connect and then dawdle must not use up the descriptors, so the oldest makes way."""
-    server = runner.server
+    """Clients that connect and then dawdle must not use up the descriptors, so the oldest makes way.
+
+    Event streams are quiet by nature, and have a limit of their own.
+    """
+    server, streams = runner.server, runner.app[STREAMS]
     assert server is not None
 
     def accept() -> asyncio.BaseProtocol:
-        for connection in [each for each in server.connections if each.transport][:-MAX_CONNECTIONS]:
+        others = [each for each in server.connections if each.transport and each.transport not in streams]
+        for connection in others[:-MAX_CONNECTIONS]:
             connection.force_close()
         return server()
 

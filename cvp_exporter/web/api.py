@@ -1,0 +1,91 @@
+"""The JSON endpoints. The store is read on other threads, so that a long query holds up no scrape or event."""
+
+from asyncio import to_thread
+
+from aiohttp import web
+
+from cvp_exporter.live.board import Board
+from cvp_exporter.store.history import History
+from cvp_exporter.usage import period
+from cvp_exporter.usage.sums import Grouping, Scope
+from cvp_exporter.views.nesting import matching
+from cvp_exporter.views.sessions import SessionView
+from cvp_exporter.web.answers import RefusedError, answer, whole_number, wording_for
+from cvp_exporter.web.overview import overview
+
+PAGE_TURNS = 100
+MAX_PAGE_TURNS = 1000
+MAX_MATCHES = 10  # named in the refusal of an ambiguous id
+
+
+class Api:
+    def __init__(self, board: Board, history: History) -> None:
+        self._board, self._history = board, history
+
+    def routes(self) -> list[web.RouteDef]:
+        session = "/api/sessions/{id:[^/]+}"
+        return [
+            web.get("/api/sessions", self._sessions),
+            web.get(session, self._session),
+            web.get(f"{session}/turns", self._turns),
+            web.get("/api/turns", self._turns),
+            web.get("/api/report", self._report),
+            web.get("/api/overview", self._overview),
+        ]
+
+    async def _sessions(self, _: web.Request) -> web.Response:
+        self._require_ready()
+        return answer(self._board.snapshot())
+
+    async def _overview(self, request: web.Request) -> web.Response:
+        self._require_ready()
+        return answer(overview(self._board.snapshot(), wording_for(request.query.get("lang", "en"))))
+
+    async def _session(self, request: web.Request) -> web.Response:
+        return answer(await self._find(request.match_info["id"]))
+
+    async def _turns(self, request: web.Request) -> web.Response:
+        limit = whole_number(request.query.get("limit"), "limit")
+        if limit is not None and not 1 <= limit <= MAX_PAGE_TURNS:
+            raise RefusedError(400, f"limit must be from 1 to {MAX_PAGE_TURNS}")
+        scope, cursor = await self._scope(request), request.query.get("cursor") or None
+        return answer(await to_thread(self._history.turns, scope, limit or PAGE_TURNS, cursor))
+
+    async def _report(self, request: web.Request) -> web.Response:
+        names = request.query.get("by", Grouping.DAY).split(",")
+        if not set(names) <= set(Grouping):
+            raise RefusedError(400, f"by must be one or more of {', '.join(Grouping)}")
+        by = tuple(map(Grouping, dict.fromkeys(names)))
+        return answer(await to_thread(self._history.report, await self._scope(request), by))
+
+    def _require_ready(self) -> None:
+        """Until then, a session whose turn runs would be shown with its previous one, as done."""
+        if not self._board.ready:
+            raise RefusedError(503, "the exporter is starting")
+
+    async def _scope(self, request: web.Request) -> Scope:
+        query, now_ms = request.query, self._board.clock()
+        part = request.match_info.get("id") or query.get("session")
+        return Scope(
+            since_ms=period.since_ms(query["since"], now_ms) if query.get("since") else None,
+            until_ms=period.until_ms(query["until"], now_ms) if query.get("until") else None,
+            agents=tuple(filter(None, query.get("agent", "").split(","))),
+            workspace=query.get("workspace"),
+            session=(await self._find(part)).id if part else None,
+        )
+
+    async def _find(self, part: str) -> SessionView:
+        """By a whole id, else by a part of one that is shown, else by a part of one in the history."""
+        self._require_ready()
+        shown = {view.id: view for view in reversed(self._board.sessions())}
+        if part in shown:
+            return shown[part]
+        stored = await to_thread(self._history.session_ids, part, MAX_MATCHES)
+        found = [part] if part in stored else matching(part, shown) or stored
+        if len(found) > 1:
+            raise RefusedError(409, "several sessions match", matches=found[:MAX_MATCHES])
+        if found and found[0] in shown:
+            return shown[found[0]]
+        if not found or not (last := (await to_thread(self._history.turns, Scope(session=found[0]), 1)).turns):
+            raise RefusedError(404, "no such session")
+        return last[0].view()
