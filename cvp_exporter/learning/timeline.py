@@ -5,36 +5,22 @@ from collections.abc import Callable
 from itertools import count
 
 from cvp_exporter import events as ev
-from cvp_exporter.forecast.forecast import TICK_S
-from cvp_exporter.forecast.history import SessionHistory
+from cvp_exporter.forecast.call_lengths import CallLengths
 from cvp_exporter.forecast.track import Forecaster, Reading, Track
-from cvp_exporter.learning.outcome import Outcome, flaw_of, outcome_of
-from cvp_exporter.turns.fold import SessionFold
-from cvp_exporter.turns.state import STALL_MS, Finished, Phase, Step, Turn
+from cvp_exporter.learning.outcome import Outcome, conclude
+from cvp_exporter.learning.sessions import LOST_MS, LOST_WAITING_MS, Beat, Family, Session
+from cvp_exporter.turns import clock
+from cvp_exporter.turns.fold import BLANK, PLAIN, Context, Memory
+from cvp_exporter.turns.state import NEVER, STALL_MS, Finished, Phase, Step, Turn
 
-MAX_PROBED_MS = 31 * 24 * 3_600_000  # a wild timestamp must not ask for billions of rows
-NEVER = 1 << 62
-_TICK, _PROBE = 0, 1
-
-
-class Session:
-    def __init__(self, info: ev.SessionInfo, finished: Callable[["Session", Finished], None]) -> None:
-        self.info = info
-        self.fold = SessionFold(info, lambda what: finished(self, what))
-        self.history = SessionHistory()
-        self.track: Track | None = None
-        self.forecasting = False
-        self.next_tick, self.next_tick_ms = 0, NEVER
-        self.log_ends_ms = NEVER
-        self.last_tick: Reading | None = None
-        self.read_since_event = False
+_NO_FORECAST = {Phase.WAITING, Phase.STALLED, Phase.LOST}
 
 
 class Observer:
     """Override what is of interest."""
 
     def finished(self, what: Finished) -> None:
-        """A step, compaction or turn has ended."""
+        """A step, loose call or turn has ended."""
 
     def ended(self, track: Track, outcome: Outcome | None) -> None:
         """A turn has ended; it has an outcome if it was forecast. No reading is pending, so learning is safe."""
@@ -46,131 +32,179 @@ class Observer:
 class Timeline:
     """A tick at time T sees the events up to and including T. With `probe_ms`, turns are also read that often."""
 
-    def __init__(self, forecaster: Forecaster, observer: Observer, probe_ms: float | None = None) -> None:
+    def __init__(
+        self,
+        forecaster: Forecaster,
+        observer: Observer,
+        probe_ms: float | None = None,
+        *,
+        context: Context = PLAIN,
+        lengths: CallLengths | None = None,
+        served: bool = True,
+    ) -> None:
         self.touched: set[Session] = set()  # whose state or forecast has changed; the caller may clear it
         self.running = 0
-        self._forecaster = forecaster
-        self._observer = observer
-        self._periods_ms = (TICK_S * 1000 / forecaster.time_scale, probe_ms or 0)
-        self._heap: list[tuple[int, int, int, int, Session, Track]] = []
+        self.lengths = lengths or CallLengths()
+        self.family = Family(self.lengths)
+        self._forecaster, self._observer, self._context, self._served = forecaster, observer, context, served
+        self._periods_ms = forecaster.tick_ms, probe_ms or 0
+        self._heap: list[tuple[int, bool, int, Session, Beat]] = []
         self._order = count()
-        self._subagents: dict[str, set[Session]] = {}  # those with an open turn, by their parent's id
 
-    def open(self, info: ev.SessionInfo) -> Session:
-        return Session(info, self._finished)
+    def open(self, info: ev.SessionInfo, memory: Memory = BLANK) -> Session:
+        return Session(info, self._finished, self._context, memory, self._periods_ms)
 
-    def apply(self, session: Session, event: ev.Event, forecast: bool = True) -> None:
-        """Call `advance` first. A turn is forecast or not as the event that opens it says."""
-        while session.next_tick_ms < event.time_ms and session.track is not None:  # the log's clock is ahead of ours
-            self._tick(session, session.track)
+    def apply(self, session: Session, event: ev.Event, wanted: Callable[[Turn], bool] = lambda turn: True) -> None:
+        """Call `advance` first. `wanted` says whether a turn that this event opens is to be forecast."""
+        shift_ms = 0
+        if (turn := session.fold.turn) is not None:
+            shift_ms = turn.shift_ms
+            if min(session.ticks.due_ms, session.probes.due_ms) < event.time_ms + shift_ms:
+                self._catch_up(session, turn, event)
         session.fold.apply(event)
-        if (turn := session.fold.turn) is None:
-            return
-        if (track := session.track) is None:
-            track = self._begin(session, turn, forecast)
-        session.read_since_event = False
-        if session.next_tick_ms == NEVER and session.forecasting and not turn.waiting_for:
-            passed = (turn.last_ms - 1 - turn.start_ms) // self._periods_ms[_TICK]
-            self._schedule(session, track, _TICK, max(1, int(passed) + 1))
-        if type(event) is ev.PlanChanged:
-            track.features.plan_changed()
-            if session.forecasting and not turn.waiting_for:
-                self._forecaster.ask(track, turn.last_ms, remember=True)
+        if (turn := session.fold.turn) is not None:
+            if session.track is None:
+                self._begin(session, turn, wanted(turn))
+            elif turn.shift_ms != shift_ms:
+                self.set_offset(session, session.offset_ms + shift_ms - turn.shift_ms)
+            session.read_since_event = False
+            self.stir(session, turn.last_ms + session.offset_ms)
+            if type(event) is ev.PlanChanged and session.track is not None:
+                session.track.plan_changed()
+                if session.forecasting and turn.waiting is None:
+                    self._forecaster.ask(session.track, turn.last_ms, remember=True)
+
+    def stir(self, session: Session, now_ms: int) -> None:
+        """After any change to a turn: share its waits, and take up its ticks and its ancestors' if those had stopped."""
+        if not self.family.has_relatives(session):
+            return self._resume(session, now_ms)
+        for each in session, *self.family.ancestors(session):
+            self.family.share_wait(each, now_ms)
+            self._resume(each, now_ms)
+            self.touched.add(each)
+        return None
+
+    def take_up(self, session: Session, now_ms: int, progress: float) -> None:
+        """Forecast a turn from here on, whose earlier part was not."""
+        if (track := session.track) is not None:
+            session.forecasting, track.progress = True, max(track.progress, progress)
+            self._resume(session, now_ms)
+            if self._can_forecast(session, track.turn, own_ms := max(now_ms - session.offset_ms, track.turn.last_ms)):
+                session.last_tick, session.read_since_event = self._forecaster.ask(track, own_ms, remember=True), True
+
+    def set_offset(self, session: Session, offset_ms: int) -> None:
+        if offset_ms != session.offset_ms:
+            session.offset_ms = offset_ms
+            for beat in session.ticks, session.probes:
+                if beat.due_ms != NEVER:
+                    self._push(session, beat)
+
+    def close(self, session: Session, last_ms: int) -> None:
+        """End the open turn, which its log has not ended. Should rows of it follow, it is taken up again."""
+        for what in session.fold.as_if_abandoned(last_ms):
+            if isinstance(what, Turn) and session.track is not None:
+                session.track.turn = what
+            self._finished(session, what)
+
+    def drop(self, session: Session) -> None:
+        """Stop following a session's turn, without ending it."""
+        if (track := session.track) is not None:
+            self.running -= 1
+            session.track = session.last_tick = None
+            session.ticks.due_ms = session.probes.due_ms = NEVER
+            self.family.remove(session)
+            if session.parent is not None:
+                self.stir(session, track.turn.last_ms + session.offset_ms)
 
     def advance(self, until_ms: int) -> None:
         """Run the ticks that fall before an instant."""
         heap = self._heap
         if len(heap) > 4 * self.running + 1000:  # ticks far ahead, of turns that have ended
-            heap[:] = sorted(
-                entry
-                for entry in heap
-                if entry[5] is entry[4].track and (entry[1] == _PROBE or entry[0] == entry[4].next_tick_ms)
-            )
+            heap[:] = sorted(entry for entry in heap if entry[0] == entry[4].due_ms + entry[3].offset_ms)
         while heap and heap[0][0] < until_ms:
-            time_ms, kind, _, number, session, track = heapq.heappop(heap)
-            if track is not session.track or time_ms > session.log_ends_ms:
+            time_ms, _, _, session, beat = heapq.heappop(heap)
+            if time_ms != beat.due_ms + session.offset_ms or beat.due_ms > session.log_ends_ms:
                 continue
-            if kind == _PROBE:
-                self._probe(session, track, time_ms, number)
-            elif time_ms == session.next_tick_ms:
-                self._tick(session, track)
-
-    def _tick(self, session: Session, track: Track) -> None:
-        self.touched.add(session)
-        if self._can_forecast(session, track.turn, session.next_tick_ms):
-            session.last_tick = self._forecaster.ask(track, session.next_tick_ms, True, session.next_tick)
-            session.read_since_event = True
-        elif track.turn.waiting_for or session.info.id not in self._subagents:
-            session.next_tick_ms = NEVER  # only an event can bring the forecast back
-            return
-        self._schedule(session, track, _TICK, session.next_tick + 1)
-
-    def _probe(self, session: Session, track: Track, time_ms: int, number: int) -> None:
-        reading = None
-        if session.last_tick is not None and session.last_tick.time_ms == time_ms:
-            reading = session.last_tick
-        elif self._can_forecast(session, track.turn, time_ms):
-            reading = self._forecaster.ask(track, time_ms)
-        self._observer.probed(track, time_ms, reading)
-        if time_ms - track.turn.start_ms < MAX_PROBED_MS:
-            self._schedule(session, track, _PROBE, number + 1)
-
-    def _can_forecast(self, session: Session, turn: Turn, time_ms: int) -> bool:
-        silent = time_ms - turn.last_ms > STALL_MS
-        return not (turn.waiting_for or (silent and self.phase(session, time_ms) is Phase.STALLED))
+            # Whether a turn at rest was still running shows only when its next row comes.
+            if (track := session.track) is not None and not track.turn.at_rest:
+                self._beat(session, track, beat)
 
     def preview(self, session: Session) -> None:
         """Bring the standing forecast up to the last event, without changing what any tick will give."""
-        if (track := session.track) is not None and not (session.read_since_event or track.turn.waiting_for):
+        if (track := session.track) is not None and not session.read_since_event and track.turn.waiting is None:
             session.read_since_event = True
             self._forecaster.ask(track, max(track.turn.last_ms, session.last_tick.time_ms if session.last_tick else 0))
 
-    def phase(self, session: Session, now_ms: int) -> Phase | None:
-        turn = session.fold.turn
-        return turn.phase(now_ms, now_ms - self._subagents_heard_ms(session) <= STALL_MS) if turn else None
+    def _catch_up(self, session: Session, turn: Turn, event: ev.Event) -> None:
+        """Run the ticks before an event that has come sooner than its stamp says."""
+        until_ms, track = clock.time_of(turn, event.time_ms), session.track
+        over = type(event) is ev.TurnStarted or (turn.at_rest and type(event) is ev.TurnEnded)
+        if over or until_ms - turn.last_ms > LOST_MS or clock.slept_ms(turn, event.time_ms, self._context.sleeps):
+            session.ticks.due_ms = session.probes.due_ms = NEVER
+        while track is not None and (beat := min(session.ticks, session.probes, key=_due)).due_ms < until_ms:
+            self._beat(session, track, beat)
 
-    def _forget(self, session: Session) -> None:
-        self.running -= 1
-        session.track = session.last_tick = None
-        if (siblings := self._subagents.get(parent := session.info.parent_id or "")) is not None:
-            siblings.discard(session)
-            if not siblings:
-                del self._subagents[parent]
+    def _beat(self, session: Session, track: Track, beat: Beat) -> None:
+        time_ms, turn = beat.due_ms, track.turn
+        if beat is session.ticks:
+            self.touched.add(session)
+            if goes_on := self._can_forecast(session, turn, time_ms):
+                session.last_tick = self._forecaster.ask(track, time_ms, True, beat.number, served=self._served)
+                session.read_since_event = True
+        else:
+            reading = session.last_tick if session.last_tick and session.last_tick.time_ms == time_ms else None
+            if reading is None and self._can_forecast(session, turn, time_ms):
+                reading = self._forecaster.ask(track, time_ms)
+            self._observer.probed(track, time_ms, reading)
+            goes_on = time_ms - turn.last_ms < LOST_WAITING_MS
+        if goes_on:
+            self._schedule(session, turn, beat, beat.number + 1)
+        else:
+            beat.number, beat.due_ms = beat.number + 1, NEVER  # only an event can bring it back
 
-    def _subagents_heard_ms(self, session: Session, depth: int = 8) -> int:
-        """The last sign of life from any running descendant. One that waits for a person counts as alive."""
-        heard_ms = 0
-        for child in self._subagents.get(session.info.id, ()) if depth else ():
-            if (turn := child.fold.turn) is not None:
-                own_ms = NEVER if turn.waiting_for else turn.last_ms
-                heard_ms = max(heard_ms, own_ms, self._subagents_heard_ms(child, depth - 1))
-        return heard_ms
+    def _can_forecast(self, session: Session, turn: Turn, time_ms: int) -> bool:
+        if time_ms - turn.last_ms <= STALL_MS:
+            return turn.waiting is None
+        return self.family.phase(session, turn, time_ms + session.offset_ms) not in _NO_FORECAST
 
-    def _begin(self, session: Session, turn: Turn, forecast: bool) -> Track:
+    def _begin(self, session: Session, turn: Turn, forecast: bool) -> None:
         session.track = self._forecaster.track(turn, session.history)
-        session.forecasting, session.next_tick_ms = forecast, NEVER
+        session.forecasting = forecast
+        session.ticks.number = session.probes.number = 0
         self.running += 1
-        if session.info.subagent and session.info.parent_id:
-            self._subagents.setdefault(session.info.parent_id, set()).add(session)
-        if forecast and self._periods_ms[_PROBE] and not turn.revived:
-            self._schedule(session, session.track, _PROBE, 1)
-        return session.track
+        self.family.add(session)
 
-    def _schedule(self, session: Session, track: Track, kind: int, number: int) -> None:
-        time_ms = track.turn.start_ms + round(number * self._periods_ms[kind])
-        if kind == _TICK:
-            session.next_tick, session.next_tick_ms = number, time_ms
-        heapq.heappush(self._heap, (time_ms, kind, next(self._order), number, session, track))
+    def _resume(self, session: Session, now_ms: int) -> None:
+        if not session.forecasting or (track := session.track) is None:
+            return
+        for beat in session.ticks, session.probes:
+            if beat.due_ms == NEVER and beat.period_ms and (beat is session.probes or track.turn.waiting is None):
+                passed = (now_ms - session.offset_ms - 1 - track.turn.start_ms) // beat.period_ms
+                self._schedule(session, track.turn, beat, max(int(passed) + 1, beat.number, 1))
+
+    def _schedule(self, session: Session, turn: Turn, beat: Beat, number: int) -> None:
+        beat.number, beat.due_ms = number, turn.start_ms + round(number * beat.period_ms)
+        self._push(session, beat)
+
+    def _push(self, session: Session, beat: Beat) -> None:
+        entry = beat.due_ms + session.offset_ms, beat is session.probes, next(self._order), session, beat
+        heapq.heappush(self._heap, entry)
 
     def _finished(self, session: Session, what: Finished) -> None:
         self._observer.finished(what)
         if (track := session.track) is None:
             return
         if isinstance(what, Step):
-            track.pace.add(what)
+            track.step_ended(what)
+            if session.forecasting:
+                self.lengths.add(what)
         elif isinstance(what, Turn):
-            self._forget(session)
+            self.drop(session)
+            self.set_offset(session, session.offset_ms + what.shift_ms)  # the next turn starts from its own stamp
             self._forecaster.flush()
-            summary = None if flaw_of(track) else track.pace.summary(what)
-            session.history.add(summary, what.last_ms)
-            self._observer.ended(track, outcome_of(track, summary) if session.forecasting else None)
+            outcome = conclude(track, session.history)
+            self._observer.ended(track, outcome if session.forecasting else None)
+
+
+def _due(beat: Beat) -> int:
+    return beat.due_ms

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from cvp_exporter.events import SessionInfo, TurnStarted
-from cvp_exporter.learning.timeline import NEVER, Session, Timeline
-from cvp_exporter.sources.dsh.homes import LogFile
+from cvp_exporter.events import SessionInfo
+from cvp_exporter.learning.sessions import Session
+from cvp_exporter.learning.timeline import Timeline
 from cvp_exporter.sources.problems import Report
+from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.sources.stored import merged
+from cvp_exporter.turns.state import NEVER, Turn
 
 EVENTS_PER_SLICE = 200
 
@@ -15,9 +17,12 @@ def play(
     timeline: Timeline,
     sessions: Iterable[tuple[SessionInfo, LogFile]],
     report: Report,
-    wanted: Callable[[SessionInfo, int], bool] = lambda session, turn: True,
+    wanted: Callable[[Turn], bool] = lambda turn: True,
 ) -> Iterator[int]:
-    """Forecast the wanted turns. Yields often, with the number of sessions done, so that a caller can pause."""
+    """Forecast the wanted turns. Yields often, with the number of sessions done, so that a caller can pause.
+
+    Afterwards `timeline.running` is the number of turns that their logs left open.
+    """
     following: dict[int, Session] = {}
     done = 0
     for index, (info, event) in enumerate(merged(sessions, report)):
@@ -26,11 +31,13 @@ def play(
         if event is None:
             del following[id(info)]
             done += 1
-            if session.fold.turn is not None:
-                session.log_ends_ms = session.fold.turn.last_ms
+            if (turn := session.fold.turn) is not None and turn.at_rest:
+                session.fold.abandon()
+            elif turn is not None:
+                session.log_ends_ms = turn.last_ms
         else:
             timeline.advance(event.time_ms)
-            timeline.apply(session, event, type(event) is TurnStarted and wanted(info, event.turn))
+            timeline.apply(session, event, wanted)
         if not index % EVENTS_PER_SLICE:
             timeline.touched.clear()
             yield done

@@ -37,6 +37,11 @@ class Writes:
         with self._lock:
             return self.db.execute(sql, values).fetchall()
 
+    def replace_db(self, db: sqlite3.Connection) -> None:
+        with self._lock:
+            self.db.close()
+            self.db = db
+
     def commit(self) -> bool:
         if not self._pending:
             return True

@@ -1,0 +1,120 @@
+"""What the exporter has seen of turns, logs and its own machine. Reads see writes that are not yet committed."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec import DecodeError, Struct, msgpack, structs
+
+from cvp_exporter.sources.protocol import LogFile
+from cvp_exporter.store.database import digest, read_setting, row_id
+from cvp_exporter.store.writes import Writes
+from cvp_exporter.turns.state import Turn
+
+MAX_CACHED = 10_000
+KEPT_SLEEPS = 1000
+
+
+class TurnMark(Struct, frozen=True, gc=False):
+    ended_ms: int | None = None  # where it was last seen to end
+    holder: str | None = None
+    progress: float = 0
+
+
+class TurnMarks:
+    def __init__(self, writes: Writes) -> None:
+        self._writes = writes
+        self._cached: dict[str, TurnMark] = {}
+
+    def is_first(self, key: str, start_ms: int) -> bool:
+        """As `fold.Context` asks it."""
+        if (pending := self._writes.pending(("key", key))) is not None:
+            return bool(pending[1] == start_ms)
+        if found := self._writes.read("SELECT start_ms FROM turn_keys WHERE key = ?", key):
+            return bool(found[0][0] == start_ms)
+        self._writes.put(("key", key), "REPLACE INTO turn_keys VALUES (?, ?)", key, start_ms)
+        return True
+
+    def of(self, uid: str) -> TurnMark:
+        if (mark := self._cached.get(uid)) is None:
+            turn = row_id(uid)
+            pending = self._writes.pending(("turn mark", turn))
+            rows = [pending] if pending else self._writes.read("SELECT * FROM turn_marks WHERE turn = ?", turn)
+            mark = self._cached[uid] = TurnMark(*rows[0][1:]) if rows else TurnMark()
+            if len(self._cached) > MAX_CACHED:
+                del self._cached[next(iter(self._cached))]
+        return mark
+
+    def change(self, uid: str, **changes: object) -> None:
+        if (mark := structs.replace(before := self.of(uid), **changes)) != before:
+            self._cached[uid], turn = mark, row_id(uid)
+            self._writes.put(
+                ("turn mark", turn), "REPLACE INTO turn_marks VALUES (?, ?, ?, ?)", turn, *structs.astuple(mark)
+            )
+
+    def saw_end(self, uid: str, end_ms: int) -> None:
+        self.change(uid, ended_ms=max(end_ms, self.of(uid).ended_ms or 0))
+
+    def is_behind(self, uid: str, time_ms: int) -> bool:
+        """Whether the turn has been seen to end at or after this instant."""
+        return (ended_ms := self.of(uid).ended_ms) is not None and time_ms <= ended_ms
+
+    def holder_of(self, turn: Turn) -> str | None:
+        return self.of(turn.uid).holder
+
+    def saw_holder(self, turn: Turn, token: str) -> None:
+        self.change(turn.uid, holder=token)
+
+
+class Settled:
+    """The logs that one reader has finished with."""
+
+    def __init__(self, writes: Writes, reader: str) -> None:
+        self._writes, self._reader = writes, reader
+
+    def unsettled(self, logs: Iterable[LogFile]) -> list[LogFile]:
+        known = dict(self._writes.read("SELECT place, stamp FROM settled WHERE reader = ?", self._reader))
+        return [log for log in logs if not known or known.get(digest(log.place)) != _stamp(log)]
+
+    def add(self, log: LogFile) -> None:
+        values = self._reader, digest(log.place), _stamp(log)
+        self._writes.put(("settled", *values[:2]), "REPLACE INTO settled VALUES (?, ?, ?)", *values)
+
+    def clear(self) -> None:
+        self._writes.put(("unsettle", self._reader), "DELETE FROM settled WHERE reader = ?", self._reader)
+
+
+def _stamp(log: LogFile) -> str:
+    return f"{log.size} {log.mtime_ns}"
+
+
+class Baseline:
+    """How far each log reached when its agent was first watched."""
+
+    def __init__(self, writes: Writes) -> None:
+        self._writes = writes
+        self.agents: list[str] = []
+        with suppress(DecodeError):
+            self.agents = read_setting(writes.db, "watched_agents", list[str]) or []
+
+    def take(self, agents: Iterable[str], last_ms: dict[str, int]) -> None:
+        """`last_ms` is by the logs' names."""
+        for name, time_ms in last_ms.items():
+            self._writes.put(("baseline", name), "REPLACE INTO baseline VALUES (?, ?)", digest(name), time_ms)
+        self.agents = sorted({*self.agents, *agents})
+        self._writes.put("agents", "REPLACE INTO settings VALUES ('watched_agents', ?)", msgpack.encode(self.agents))
+
+    def last_ms(self, log: LogFile) -> int | None:
+        if (pending := self._writes.pending(("baseline", log.name))) is not None:
+            return int(pending[1])
+        found = self._writes.read("SELECT last_ms FROM baseline WHERE name = ?", digest(log.name))
+        return int(found[0][0]) if found else None
+
+
+class Sleeps(list[tuple[int, int]]):
+    def __init__(self, writes: Writes) -> None:
+        super().__init__(writes.read(f"SELECT * FROM sleeps ORDER BY rowid DESC LIMIT {KEPT_SLEEPS}")[::-1])
+        self._writes = writes
+
+    def add(self, start_ms: int, end_ms: int) -> None:
+        self[:] = [*self[1 - KEPT_SLEEPS :], (start_ms, end_ms)]
+        self._writes.put(("sleep", start_ms), "INSERT INTO sleeps VALUES (?, ?)", start_ms, end_ms)
