@@ -1,12 +1,18 @@
 """Write results safely, to the terminal and to files."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
+import click
+
 from cvp_exporter.errors import UserError
+
+STDOUT, STDERR = 1, 2
+LOG_SUFFIXES = (".jsonl", ".zstd", ".zst")
 
 
 def plain(text: str) -> str:
@@ -14,21 +20,56 @@ def plain(text: str) -> str:
     return "".join(char if char.isprintable() else "\ufffd" for char in text)
 
 
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def say_left_open(turns: int) -> None:
+    """Every command that reads the logs once ends with this."""
+    if turns:
+        subject, pronoun = ("1 turn was", "it") if turns == 1 else (f"{turns} turns were", "them")
+        click.echo(f"{subject} left open: nothing has ended {pronoun} yet.", err=True)
+
+
+def descriptor_of(path: Path) -> int | None:
+    """The descriptor that we already hold for `-`, /dev/stdout, /dev/fd/3 or a file that our output goes to."""
+    if str(path) == "-":
+        return STDOUT
+    for descriptor in *([int(path.name)] if path.name.isdecimal() else []), STDOUT, STDERR:
+        with suppress(OSError, OverflowError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
-    """A run that fails leaves the earlier file as it was."""
-    if path.name.endswith((".jsonl", ".zstd")):
-        raise UserError(f"{path} is named like a dsh log. Choose another name for the result.")
-    if path.exists() and not path.is_file():  # /dev/stdout, or a pipe
-        with path.open("w", encoding="utf-8", newline="") as file:
+    """A run that fails leaves the earlier file as it was. A stream is written to where it stands, never replaced."""
+    if (descriptor := descriptor_of(path)) is not None:
+        with _opened(os.dup(descriptor)) as file:
             yield file
         return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Name a file for the result, or - for standard output.")
+    if path.exists() and not path.is_file():  # a device, or a named pipe
+        with _opened(path) as file:
             yield file
-        draft.replace(path)
+        return
+    target = path.resolve()
+    if target.suffix in LOG_SUFFIXES:
+        raise UserError(f"{target} is named like an agent's log. Choose another name for the result.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        with _opened(draft) as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _opened(file: Path | int) -> TextIO:
+    return open(file, "w", encoding="utf-8", errors="replace", newline="")

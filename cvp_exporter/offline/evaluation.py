@@ -5,36 +5,47 @@ from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from cvp_exporter.events import Origin
-from cvp_exporter.forecast.forecast import BAND_NAMES, Array, Confidence, bands_of, tick_weights
-from cvp_exporter.forecast.model import Model
-from cvp_exporter.forecast.track import Reading, Tick
-from cvp_exporter.learning import baselines
-from cvp_exporter.learning.outcome import Outcome, Unscored
-from cvp_exporter.learning.scoring import Stage, quantiles_of, weighted_quantile
+from cvp_exporter.forecast.forecast import BAND_NAMES, HORIZONS_S, Array, Confidence, bands_of, tick_weights
+from cvp_exporter.forecast.track import Tick
+from cvp_exporter.learning.scoring import Stage
+from cvp_exporter.offline.figures import (
+    Chances,
+    Estimate,
+    Figures,
+    Mask,
+    Progress,
+    Sample,
+    chances_of,
+    figures_of,
+    log_errors,
+    progress_of,
+)
 
 LENGTH_EDGES_S = (60, 300, 1200)
 LENGTH_NAMES = ("under 1 min", "1 to 5 min", "5 to 20 min", "over 20 min")
-MIN_TOLERANCE_BASE_S = 3  # ±30% of less than this would be a matter of milliseconds
 ROLLING_TURNS = 50
 MAX_CURVE_POINTS = 400
 SAMPLE_TURNS = 6
-FORECASTERS = ("forecast", "survival_table", "step_counting")
+_FIRST_COLUMNS = {Stage.MODEL: Tick.MODEL, Stage.CALIBRATED: Tick.CALIBRATED}
 
 
-class Figures(Struct, frozen=True, omit_defaults=True):
-    mae_s: float
-    median_error_s: float
-    bias_s: float  # forecast minus truth
-    log_error: float
-    within_30pct: float
-    underestimation: float
-    coverage: float | None = None
-    overrun: float | None = None
-    width_s: float | None = None  # the median width
-    width_factor: float | None = None  # the typical ratio of the bounds
+class ScoredTurn(Struct, frozen=True, kw_only=True):
+    session: str
+    number: int
+    agent: str
+    origin: Origin
+    seconds: float
+    fitted: bool  # the model was fitted on it
+    ticks: Array  # columns as in Tick
+    survival_table: Array  # the baselines' seconds left, at each tick
+    step_counting: Array
+
+    @property
+    def left_s(self) -> Array:
+        return (self.seconds - self.ticks[:, Tick.ELAPSED]).clip(0)
 
 
 class Group(Struct, frozen=True):
@@ -58,129 +69,124 @@ class Report(Struct, frozen=True):
     scored_turns: int
     fitted_turns: int  # scored turns that the model was fitted on, whose figures flatter it
     unscored_turns: dict[str, int]
+    open_turns: int
+    events: dict[str, int]  # drift detections, and rebuilds by their result
     overall: Group
+    skill: dict[str, Estimate]  # the share by which the log error is under each baseline's
+    done_1m: Chances
+    done_5m: Chances
+    progress: Progress
     by_turn_length: dict[str, Group]
     by_elapsed: dict[str, Group]
     by_origin: dict[str, Group]
+    by_agent: dict[str, Group]
     by_confidence: dict[str, Group]
     share_below: dict[Stage, list[float]]  # how often the truth was at or under each of the three quantiles
     rolling_coverage: dict[Stage, list[tuple[int, float]]]
     samples: list[SampleTurn]
 
 
-class Evaluation:
-    def __init__(self, model: Model) -> None:
-        self.unscored = Counter[str]()
-        self._model = model
-        self._turns: list[tuple[str, Outcome]] = []
-        self._extras: list[Array] = []  # per tick: the two baselines, and the confidence
-        self._steps: dict[Origin, tuple[int, int]] = {}
+class Evaluation(Struct, frozen=True):
+    model: str
+    turns: list[ScoredTurn]
+    unscored: Counter[str]
+    open_turns: int
+    events: Counter[str]
 
-    def add(self, session_id: str, outcome: Outcome, readings: Sequence[Reading]) -> None:
-        """The readings are those of the turn's ticks."""
-        if (summary := outcome.summary) is not None:
-            steps, turns = self._steps.get(summary.origin, (0, 0))
-            self._steps[summary.origin] = steps + summary.steps, turns + 1
-        if summary is None or outcome.unscored is not None:
-            self.unscored[str(outcome.unscored)] += 1
-            return
-        if len(readings) != len(outcome.ticks):  # it waited for longer than a replay follows a turn
-            self.unscored[Unscored.TOO_LONG.value] += 1
-            return
-        rows = np.array([reading.row for reading in readings], dtype=np.float32)
-        table = baselines.survival_table(self._model.manifest.baseline_table, rows)
-        counting = baselines.step_counting(rows, steps / turns if turns else None)
-        tiers = [list(Confidence).index(reading.forecast.confidence) for reading in readings]
-        self._turns.append((session_id, outcome))
-        self._extras.append(np.column_stack([table, counting, tiers]))
+    def __add__(self, other: "Evaluation") -> "Evaluation":
+        counts = self.unscored + other.unscored, self.open_turns + other.open_turns, self.events + other.events
+        return Evaluation(self.model, self.turns + other.turns, *counts)
 
-    def report(self) -> Report | None:
-        if not (outcomes := [outcome for _, outcome in self._turns]):
-            return None
-        summaries = [outcome.summary for outcome in outcomes if outcome.summary]
-        turn = np.repeat(np.arange(len(outcomes)), [len(outcome.ticks) for outcome in outcomes])
-        elapsed = np.concatenate([outcome.ticks[:, Tick.ELAPSED] for outcome in outcomes])
-        truth, weight = np.concatenate([outcome.left_s for outcome in outcomes]), tick_weights(elapsed)
-        stages = {stage: np.expm1(np.concatenate([quantiles_of(each, stage) for each in outcomes])) for stage in Stage}
-        table, counting, tier = np.concatenate(self._extras).T
-
-        def group(mask: NDArray[np.bool_]) -> Group:
-            lower, median, upper = stages[Stage.CALIBRATED][mask].T
-            return Group(
-                len(np.unique(turn[mask])),
-                round(float(weight[mask].sum() / weight.sum()), 4),
-                _figures(truth[mask], weight[mask], median, (lower, upper)),
-                _figures(truth[mask], weight[mask], table[mask]),
-                _figures(truth[mask], weight[mask], counting[mask]),
-            )
-
-        def groups(index: Array | NDArray[np.intp], names: Sequence[str]) -> dict[str, Group]:
-            return {str(name): group(index == number) for number, name in enumerate(names) if (index == number).any()}
-
-        def rolling(quantiles: Array) -> list[tuple[int, float]]:
-            covered = (quantiles[:, 0] <= truth) & (truth <= quantiles[:, 2])
-            hits, mass = (
-                np.convolve(np.bincount(turn, part), np.ones(ROLLING_TURNS))[: len(outcomes)]
-                for part in (weight * covered, weight)
-            )
-            stride = 1 + len(outcomes) // MAX_CURVE_POINTS
-            return [(n + 1, round(float(hits[n] / mass[n]), 3)) for n in range(0, len(outcomes), stride)]
-
-        lengths = np.digitize([summary.seconds for summary in summaries], LENGTH_EDGES_S)
-        origins = np.array([list(Origin).index(summary.origin) for summary in summaries])
-        examples = [outcome.example for outcome in outcomes if outcome.example]
+    def report(self) -> Report:
+        """There must be a turn."""
+        turns, ticks = self.turns, _Ticks(self.turns)
+        sample, truth, turn = ticks.sample, ticks.truth, ticks.sample.turn
+        ours = log_errors(truth, ticks.quantiles[Stage.CALIBRATED][:, 1])
+        theirs = {name: log_errors(truth, seconds) for name, seconds in ticks.baselines.items()}
+        done_1m, done_5m = (
+            chances_of(sample, ticks.table[:, Tick.DONE + which], truth <= horizon_s)
+            for which, horizon_s in enumerate(HORIZONS_S)
+        )
+        agents = sorted({each.agent for each in turns})
         return Report(
-            model=self._model.id,
-            scored_turns=len(outcomes),
-            fitted_turns=sum(self._model.was_fitted_on(example.session, example.turn) for example in examples),
+            model=self.model,
+            scored_turns=len(turns),
+            fitted_turns=sum(each.fitted for each in turns),
             unscored_turns=dict(self.unscored),
-            overall=group(turn >= 0),
-            by_turn_length=groups(lengths[turn], LENGTH_NAMES),
-            by_elapsed=groups(bands_of(elapsed), BAND_NAMES),
-            by_origin=groups(origins[turn], list(Origin)),
-            by_confidence=groups(tier, list(Confidence)),
+            open_turns=self.open_turns,
+            events=dict(self.events),
+            overall=ticks.group(turn >= 0),
+            skill={name: sample.ratio(errors - ours, errors) for name, errors in theirs.items()},
+            done_1m=done_1m,
+            done_5m=done_5m,
+            progress=progress_of(sample, ticks.table[:, Tick.PROGRESS], ticks.elapsed / (ticks.elapsed + truth + 1e-9)),
+            by_turn_length=ticks.groups(np.digitize([t.seconds for t in turns], LENGTH_EDGES_S)[turn], LENGTH_NAMES),
+            by_elapsed=ticks.groups(bands_of(ticks.elapsed), BAND_NAMES),
+            by_origin=ticks.groups(np.array([list(Origin).index(t.origin) for t in turns])[turn], list(Origin)),
+            by_agent=ticks.groups(np.array([agents.index(t.agent) for t in turns])[turn], agents),
+            by_confidence=ticks.groups(ticks.table[:, Tick.CONFIDENCE], list(Confidence)),
             share_below={
-                stage: np.average(truth[:, None] <= quantiles, axis=0, weights=weight).round(4).tolist()
-                for stage, quantiles in stages.items()
+                stage: [sample.mean(truth <= quantile).value for quantile in quantiles.T]
+                for stage, quantiles in ticks.quantiles.items()
             },
-            rolling_coverage={stage: rolling(quantiles) for stage, quantiles in stages.items()},
-            samples=self._samples(),
+            rolling_coverage={stage: ticks.rolling_coverage(stage) for stage in Stage},
+            samples=_samples(turns),
         )
 
-    def _samples(self) -> list[SampleTurn]:
-        """Evenly spaced in time among the turns of a minute or more, however well they went."""
-        turns = [pair for pair in self._turns if len(pair[1].ticks) >= 12] or self._turns
-        return [
-            SampleTurn(
-                session_id,
-                outcome.turn,
-                outcome.ticks[:, Tick.ELAPSED].round(1).tolist(),
-                outcome.left_s.round(1).tolist(),
-                np.expm1(quantiles_of(outcome, Stage.CALIBRATED)).T.round(1).tolist(),
-            )
-            for session_id, outcome in turns[:: max(1, len(turns) // SAMPLE_TURNS)][-SAMPLE_TURNS:]
-        ]
+
+def _seconds(ticks: Array, stage: Stage) -> Array:
+    first = _FIRST_COLUMNS[stage]
+    return np.expm1(ticks[:, first : first + 3])
 
 
-def _figures(truth: Array, weight: Array, median: Array, bounds: tuple[Array, Array] | None = None) -> Figures:
-    def mean(values: ArrayLike) -> float:
-        return round(float(np.average(np.asarray(values), weights=weight)), 4)
+class _Ticks:
+    """All turns' ticks, side by side."""
 
-    error = abs(median - truth)
-    figures = {
-        "mae_s": mean(error),
-        "median_error_s": round(weighted_quantile(error, weight, 0.5), 2),
-        "bias_s": mean(median - truth),
-        "log_error": mean(abs(np.log1p(median) - np.log1p(truth))),
-        "within_30pct": mean(error <= 0.3 * np.maximum(truth, MIN_TOLERANCE_BASE_S)),
-        "underestimation": mean(truth > median),
-    }
-    if bounds is not None:
-        lower, upper = bounds
-        figures |= {
-            "coverage": mean((lower <= truth) & (truth <= upper)),
-            "overrun": mean(truth > upper),
-            "width_s": round(weighted_quantile(upper - lower, weight, 0.5), 2),
-            "width_factor": round(float(np.exp(mean(np.log1p(upper) - np.log1p(lower)))), 2),
+    def __init__(self, turns: Sequence[ScoredTurn]) -> None:
+        self.table = np.concatenate([turn.ticks for turn in turns])
+        self.elapsed = self.table[:, Tick.ELAPSED]
+        self.truth = np.concatenate([turn.left_s for turn in turns])
+        numbers = np.repeat(np.arange(len(turns)), [len(turn.ticks) for turn in turns])
+        self.sample = Sample(tick_weights(self.elapsed), numbers)
+        self.quantiles = {stage: _seconds(self.table, stage) for stage in Stage}
+        self.baselines = {
+            "survival_table": np.concatenate([turn.survival_table for turn in turns]),
+            "step_counting": np.concatenate([turn.step_counting for turn in turns]),
         }
-    return Figures(**figures)
+
+    def group(self, mask: Mask) -> Group:
+        sample, truth = self.sample.where(mask), self.truth[mask]
+        lower, median, upper = self.quantiles[Stage.CALIBRATED][mask].T
+        return Group(
+            turns=sample.turns,
+            share=self.sample.mean(mask).value,
+            forecast=figures_of(sample, truth, median, (lower, upper)),
+            **{name: figures_of(sample, truth, seconds[mask]) for name, seconds in self.baselines.items()},
+        )
+
+    def groups(self, index: Array | NDArray[np.intp], names: Sequence[str]) -> dict[str, Group]:
+        return {str(name): self.group(index == number) for number, name in enumerate(names) if (index == number).any()}
+
+    def rolling_coverage(self, stage: Stage) -> list[tuple[int, float]]:
+        lower, _, upper = self.quantiles[stage].T
+        weight, turns = self.sample.weight, self.sample.turns
+        hits, mass = (
+            np.convolve(np.bincount(self.sample.turn, part), np.ones(ROLLING_TURNS))[:turns]
+            for part in (weight * ((lower <= self.truth) & (self.truth <= upper)), weight)
+        )
+        return [(n + 1, round(float(hits[n] / mass[n]), 3)) for n in range(0, turns, 1 + turns // MAX_CURVE_POINTS)]
+
+
+def _samples(turns: Sequence[ScoredTurn]) -> list[SampleTurn]:
+    """Evenly spaced in time among the turns of a minute or more, however well they went."""
+    turns = [turn for turn in turns if len(turn.ticks) >= 12] or turns
+    return [
+        SampleTurn(
+            turn.session,
+            turn.number,
+            turn.ticks[:, Tick.ELAPSED].round(1).tolist(),
+            turn.left_s.round(1).tolist(),
+            _seconds(turn.ticks, Stage.CALIBRATED).T.round(1).tolist(),
+        )
+        for turn in turns[:: max(1, len(turns) // SAMPLE_TURNS)][-SAMPLE_TURNS:]
+    ]

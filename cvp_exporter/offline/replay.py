@@ -1,17 +1,18 @@
 """The whole loop in event time, from empty state: what `replay` and `evaluate` run."""
 
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.forecast.track import Forecaster, Reading, Track
 from cvp_exporter.learning.learner import Learner
 from cvp_exporter.learning.outcome import Outcome
+from cvp_exporter.learning.policy import COOL_DOWN_S, Order
 from cvp_exporter.learning.rebuild import challenge
-from cvp_exporter.learning.schedule import COOL_DOWN_S
 from cvp_exporter.learning.timeline import Observer, Timeline
+from cvp_exporter.learning.trial import Finding
 from cvp_exporter.offline.play import play
 from cvp_exporter.sources.problems import Report
+from cvp_exporter.sources.selection import Selection
 from cvp_exporter.sources.stored import distinct_sessions, stored_logs
 
 MAX_UNREAD = 2048
@@ -31,19 +32,28 @@ class Replay(Observer):
         rebuild: bool = True,
     ) -> None:
         self.happenings: list[tuple[int, str]] = []
+        self.learner = Learner(model, Forecaster(model))
         self._base = model
         self._rebuild = rebuild
         self._on_probes, self._on_outcome = on_probes, on_outcome
-        self.learner = Learner(model, Forecaster(model))
         self._timeline = Timeline(self.learner.forecaster, self, every_s * 1000)
         self._probes: list[Probe] = []
+        self._last_end_ms = 0
 
-    def run(self, homes: Sequence[Path], report: Report) -> Iterator[float]:
-        """Yields the share that is done."""
-        sessions = distinct_sessions(stored_logs(homes, report), report)
-        for done in play(self._timeline, sessions, report):
-            yield done / len(sessions)
-        self._hand_over()
+    @property
+    def open_turns(self) -> int:
+        return self._timeline.running
+
+    def run(self, selection: Selection, report: Report) -> Iterator[float]:
+        """Finds the logs at once. Iterate to replay them: it yields the share that is done."""
+        sessions = distinct_sessions(stored_logs(selection, report), report)
+
+        def shares() -> Iterator[float]:
+            for done in play(self._timeline, sessions, report):
+                yield done / max(len(sessions), 1)
+            self._hand_over()
+
+        return shares()
 
     def probed(self, track: Track, time_ms: int, reading: Reading | None) -> None:
         self._probes.append((track, time_ms, reading))
@@ -60,12 +70,17 @@ class Replay(Observer):
         if outcome is None:
             return
         self._on_outcome(track, outcome)
-        learner, now_ms = self.learner, outcome.end_ms
-        if learner.learn(outcome):
-            self.happenings.append((now_ms, "drift"))
-        if self._rebuild and (turns := learner.schedule.due(learner.turns, now_ms, COOL_DOWN_S * 1000)):
-            learner.schedule.attempted(learner.turns, now_ms)
-            if trial := challenge(self._base, learner.model, list(learner.examples)[-turns:]):
-                self.happenings.append((now_ms, "promoted" if trial.won else "rejected"))
-                if trial.won:
-                    learner.adopt(trial.challenger)
+        if self.learner.learn(outcome):
+            self.happenings.append((outcome.end_ms, "drift"))
+        self.learner.policy.rest((outcome.end_ms - self._last_end_ms) / 1000)
+        self._last_end_ms = outcome.end_ms
+        if self._rebuild and (order := self.learner.policy.due(COOL_DOWN_S)):
+            self._try(order, outcome.end_ms)
+
+    def _try(self, order: Order, now_ms: int) -> None:
+        learner = self.learner
+        trial, winner = challenge(self._base, learner.model, list(learner.examples)[-order.turns :])
+        learner.policy.tried(order, drift_is_over=trial.finding is Finding.NO_NEED)
+        self.happenings.append((now_ms, trial.result))
+        if winner is not None:
+            learner.adopt(winner)
