@@ -117,6 +117,7 @@ class StepStarted(Event, frozen=True):
     turn: int
     step: int
     id: str = ""
+    presumed: bool = False  # no row says that it began, so it is dropped if nothing comes of it
 
 
 class StepEnded(Event, frozen=True):
@@ -162,6 +163,7 @@ class Replied(Event, frozen=True):
     response_model: str = ""  # the model that answered, where the log says
     thinking: str = ""  # text: the start of the reasoning
     id: str = ""
+    ended_ms: int | None = None  # for an answer that is logged only after its tools ran
 
 
 class AskedAside(Event, frozen=True):

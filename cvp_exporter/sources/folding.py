@@ -25,10 +25,12 @@ class FoldedLog:
     def open_turn(self) -> Turn | None:
         return self.fold.turn if self.fold else None
 
-    def read(self) -> list[Finished] | None:
-        """What the next block finishes, or None once all that is complete has been read."""
+    def read(self, seen: Callable[[list[Event]], None] | None = None) -> list[Finished] | None:
+        """What the next block finishes, or None once all that is complete has been read. `seen` gets its events."""
         if (events := self.reader.read()) is None:
             return None
+        if seen is not None:
+            seen(events)
         if events:
             apply = self._apply()
             for event in events:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
+from random import Random
 from typing import Protocol
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from msgspec import Struct
 from cvp_exporter.events import Detail, Event, SessionInfo
 from cvp_exporter.sources.locks import Locks
 from cvp_exporter.sources.problems import Report
+from cvp_exporter.sources.writing import Writer
 from cvp_exporter.turns.state import Wait
 
 
@@ -149,6 +151,9 @@ class Source(Protocol):
         """By its name alone. This finds a subagent's parent, and a session that the API asks for."""
 
     def liveness(self, locks: Locks) -> Liveness: ...
+
+    def writer(self, random: Random, cwd: str, created_ms: int) -> Writer:
+        """A simulated session in this agent's format, for the demo."""
 
     def check(self, home: Path) -> Iterable[Finding]:
         """What `doctor` should say about this agent's home in particular."""

@@ -76,7 +76,17 @@ def _format_2(db: sqlite3.Connection) -> None:
         CREATE TABLE sleeps (start_ms INTEGER NOT NULL, end_ms INTEGER NOT NULL);
         -- With `examples` and the setting `learned`, this is a cache.
         CREATE TABLE learned_turns (turn INTEGER PRIMARY KEY, ended_ms INTEGER NOT NULL);
-        CREATE TABLE trials (id INTEGER PRIMARY KEY)""",
+        CREATE TABLE trials (
+            id INTEGER PRIMARY KEY,
+            time_ms INTEGER NOT NULL,
+            cause TEXT NOT NULL,
+            model TEXT,  -- the one that it promoted
+            finding TEXT NOT NULL,
+            turns INTEGER NOT NULL,
+            judged_turns INTEGER NOT NULL,
+            model_gain REAL NOT NULL,
+            published_gain REAL NOT NULL
+        )""",
     )
     for session, created_ms, turn, record in db.execute("SELECT session, created_ms, turn, record FROM turns").fetchall():
         start_ms = msgpack.decode(record, type=_Record1).started_ms

@@ -68,6 +68,9 @@ class ModelCalls:
         call.id, call.response_model = event.id, event.response_model
         call.text = turn.answer = event.text
         step.reply, step.work_reply_ms = event, turn.work_event_ms
+        if event.ended_ms is not None:
+            call.end_ms = earlier(turn, event.ended_ms, call.start_ms)
+            step.work_reply_ms = max(step.work_reply_ms - (turn.last_ms - call.end_ms), step.work_start_ms)
         self.bill(call, event.usage, turn)
 
     def failed(self, event: ev.RequestFailed, step: Step) -> None:

@@ -160,7 +160,7 @@ class SessionFold:
                 return
             self._end_step(turn)
         self._move(turn, event.time_ms)
-        self._open_step(turn, event.step, event.id)
+        self._open_step(turn, event.step, event.id).presumed = event.presumed
 
     def _open_step(self, turn: Turn, number: int, key: str = "") -> Step:
         if number > self._last_step:
@@ -189,6 +189,12 @@ class SessionFold:
             return
         if self._compaction is not None:
             self._end_compaction(turn.last_ms, INTERRUPTED)
+        if step.presumed and not (step.attempts or step.calls):
+            turn.step = None
+            turn.notes += step.notes
+            for call in step.model_calls:
+                self._finished(LooseCall(self.session, turn, call))
+            return
         if step.request_start_ms is not None:
             self._models.end(step, "error", None).error_type = INTERRUPTED
         if step.running:
@@ -329,7 +335,7 @@ class SessionFold:
 
 def _copy_of(turn: Turn) -> Turn:
     """As deep as ending it reaches."""
-    twin = structs.replace(turn, waiting_for=dict(turn.waiting_for))
+    twin = structs.replace(turn, waiting_for=dict(turn.waiting_for), notes=list(turn.notes))
     if (step := turn.step) is not None:
         calls = {key: copy(call) for key, call in step.calls.items()}
         running = {key: calls[key] for key in step.running}

@@ -109,6 +109,7 @@ class Step(Struct, eq=False):
     end_ms: int | None = None
     work_end_ms: int = 0
     attempts: int = 0
+    presumed: bool = False  # no row says that it began
     reply: Replied | None = None
     work_reply_ms: int = 0
     model_calls: list[ModelCall] = field(default_factory=list)

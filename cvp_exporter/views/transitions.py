@@ -36,6 +36,8 @@ class Transition(Struct, frozen=True, gc=False, kw_only=True):
     goes_on: bool = False  # it ended, but its work goes on in the turn that a subagent woke
     elapsed_s: float = 0  # at an ending, that of the whole work: since the prompt, across the turns that were woken
     cost_usd: float | None = None  # likewise, with its subagents'
+    unpriced_tokens: int = 0
+    error_type: str | None = None
     waiting_for: str | None = None
     tool: str | None = None
     title: str | None = None  # text: only with --show-titles
