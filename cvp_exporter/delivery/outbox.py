@@ -1,131 +1,234 @@
-"""Get spans accepted, in batches of bounded size, without one bad span holding up the rest."""
+"""Get spans accepted. None is given up unless the backend singles it out, and none holds up the others.
+
+Requests shrink while they fail and grow while they succeed. That finds the size that a slow backend can take, and it
+isolates a span that is at fault, which is then set aside and tried alone.
+"""
 
 import logging
-import random
-from collections.abc import Iterator, Sequence
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from math import inf
+from random import Random
 
 from msgspec import Struct
-from opentelemetry.sdk.trace import ReadableSpan
 
-from cvp_exporter.telemetry.otlp import Answer, Backend, Verdict
+from cvp_exporter.telemetry.answers import Answer, Backend, Verdict, describe_failure
+from cvp_exporter.telemetry.encoding import Span
 
-MAX_BATCH_BYTES = 1 << 20  # collectors refuse gRPC messages over 4 MiB, and nginx bodies over 1 MiB
-SPAN_BYTES = 1500  # more than any span's fixed part
-EVENT_BYTES = 250
-MAX_STRIKES = 6
+MAX_BATCH_BYTES = 1_000_000  # collectors refuse gRPC messages over 4 MiB, and nginx bodies over 1 MiB
+FRAMING_BYTES = 4  # around each span in a request
+MAX_BATCH_SPANS = 4096
+ASIDE_BYTES = 16 << 20  # of spans set aside; any more count as backlog, which stops the reading of logs
+FLUSH_S = 1  # a flush starts no request after this long, so that its progress can be recorded
+LONE_FAILURES = 8  # spans that fail alone, one after another, before the backend is taken to be at fault
+REFUSALS = 3  # of a span alone, before it is given up
 FIRST_PAUSE_S = 0.5
 MAX_PAUSE_S = 30
 MAX_RETRY_AFTER_S = 600
 
+_ABOUT_THE_REQUEST = Verdict.INVALID, Verdict.FAILED  # so another request is worth trying at once
+
 log = logging.getLogger(__name__)
 
 
-def size_bound(span: ReadableSpan, capture: bool) -> int:
-    """At least the span's encoded size, for names of ordinary length, without encoding it."""
-    texts = (span.attributes or {}).values() if capture else ()
-    return SPAN_BYTES + EVENT_BYTES * len(span.events) + sum(4 * len(text) for text in texts if isinstance(text, str))
+class _Suspect(Struct):
+    """A span that failed alone."""
+
+    span: Span
+    accepted_before: int  # the outbox's count at its last failure
+    refusals: int = 0  # as invalid, in a row
+    follows_success: bool = False  # the request just before its first refusal was accepted
+    singled_out: bool = False  # others were accepted between two of its refusals
 
 
-class _Batch(Struct):
-    spans: list[ReadableSpan]
-    size: int = 0
-    failures: int = 0
-    strikes: int = 0  # failures with other spans accepted in between
-    accepted_before: int = -1
+class _Pause:
+    """Exponential back-off with jitter."""
+
+    def __init__(self, random: Random) -> None:
+        self.until_s = -inf
+        self._random, self._count = random, 0
+
+    def lengthen(self, now_s: float) -> None:
+        self.until_s = now_s + min(FIRST_PAUSE_S * 2**self._count, MAX_PAUSE_S) * self._random.uniform(0.8, 1.2)
+        self._count = min(self._count + 1, 10)
+
+    def end(self) -> None:
+        self.until_s, self._count = -inf, 0
 
 
 class Outbox:
     """Keeps what the backend has not taken. Not thread-safe: use it from one thread at a time."""
 
-    def __init__(self, backend: Backend, capture: bool = False) -> None:
+    def __init__(
+        self, backend: Backend, *, clock: Callable[[], float] = time.monotonic, random: Random | None = None
+    ) -> None:
         self.accepted = 0
         self.dropped = 0
-        self.failures = dict.fromkeys([verdict for verdict in Verdict if verdict is not Verdict.ACCEPTED], 0)
-        self.problem: Answer | None = None  # why the last flush left spans behind
-        self._backend = backend
-        self._capture = capture
-        self._batches: list[_Batch] = []
+        self.failures: Counter[Verdict] = Counter()
+        self.problem: Answer | None = None  # the last failure, while it leaves spans waiting
+        self._backend, self._clock, self._random = backend, clock, random or Random()
+        self._queue: deque[Span] = deque()
+        self._aside: deque[_Suspect] = deque()
+        self._queue_bytes = self._aside_bytes = 0
+        self._queue_pause, self._aside_pause = _Pause(self._random), _Pause(self._random)
+        self._asked_until_s = -inf
+        self._batch_spans = MAX_BATCH_SPANS
+        self._timeout_s = inf  # how long the last request that timed out was given
+        self._failures_in_a_row = self._lone_failures = 0
+        self._reported: set[str] = set()
 
     def __len__(self) -> int:
-        return sum(len(batch.spans) for batch in self._batches)
+        return len(self._queue) + len(self._aside)
 
-    def __iter__(self) -> Iterator[ReadableSpan]:
-        return (span for batch in self._batches for span in batch.spans)
+    def __iter__(self) -> Iterator[Span]:
+        return chain(self._queue, (suspect.span for suspect in self._aside))
 
     @property
     def size(self) -> int:
-        return sum(batch.size for batch in self._batches)
+        """The bytes of backlog, by which a caller decides whether to add more."""
+        return self._queue_bytes + max(self._aside_bytes - ASIDE_BYTES, 0)
 
-    def add(self, spans: Sequence[ReadableSpan]) -> None:
-        """These spans stay in one batch if they fit."""
-        sizes = [size_bound(span, self._capture) for span in spans]
-        batch = self._batches[-1] if self._batches else None
-        if batch is not None and (batch.failures or batch.size + sum(sizes) > MAX_BATCH_BYTES):
-            batch = None
-        for span, size in zip(spans, sizes, strict=True):
-            if batch is None or batch.size + size > MAX_BATCH_BYTES:
-                self._batches.append(batch := _Batch([]))
-            batch.spans.append(span)
-            batch.size += size
+    @property
+    def due_in_s(self) -> float:
+        """Until a flush has something to do; infinite when no span waits."""
+        due_s = min(self._queue_pause.until_s if self._queue else inf, self._aside_pause.until_s if self._aside else inf)
+        return max(due_s, self._asked_until_s, now_s := self._clock()) - now_s
+
+    def add(self, spans: Sequence[Span]) -> None:
+        self._queue += spans
+        self._queue_bytes += sum([len(span.encoded) for span in spans])
+
+    def hurry(self) -> None:
+        """End our own pauses, though not one that the backend asked for."""
+        self._queue_pause.end()
+        self._aside_pause.end()
 
     def flush(self) -> bool:
-        """Try each batch once, and say whether all is delivered."""
-        kept: list[_Batch] = []
-        problem = None
-        while self._batches:
-            batch = self._batches.pop(0)
-            answer = self._backend.send(batch.spans)
-            if answer.verdict is Verdict.ACCEPTED:
-                rejected = min(max(answer.rejected, 0), len(batch.spans))
-                self.accepted += len(batch.spans) - rejected
-                self._drop(rejected, "partial success")
-                continue
-            self.failures[answer.verdict] += 1
-            # A backend that refuses even an empty request says nothing about these spans.
-            if answer.verdict in (Verdict.UNAVAILABLE, Verdict.MISCONFIGURED) or not self._takes_empty_request():
-                problem = answer
-                kept.append(batch)
+        """Send what is due, and say whether all is delivered."""
+        deadline_s = self._clock() + FLUSH_S
+        while self._queue and self._is_due(self._queue_pause) and self._clock() < deadline_s:
+            self._send_batch()
+        if self._aside and self._is_due(self._aside_pause):
+            self._retry_suspects(self._clock() + FLUSH_S)
+        self._report()
+        return not len(self)
+
+    def _is_due(self, pause: _Pause) -> bool:
+        return self._clock() >= max(pause.until_s, self._asked_until_s)
+
+    def _send_batch(self) -> None:
+        batch, size = [], 0
+        for span in islice(self._queue, self._batch_spans):
+            if (size := size + len(span.encoded) + FRAMING_BYTES) > MAX_BATCH_BYTES and batch:
                 break
-            if not self._narrow_down(batch, answer):
-                problem = answer
-                kept.append(batch)
-        self._batches[:0] = kept
-        self._report(problem)
-        return not self._batches
+            batch.append(span)
+        answer, took_s = self._send(batch)
+        if answer.verdict is Verdict.ACCEPTED:
+            self._take(len(batch))
+            if took_s < self._timeout_s / 3:
+                self._batch_spans = min(max(self._batch_spans, 2 * len(batch)), MAX_BATCH_SPANS)
+            if any(suspect.refusals and not suspect.singled_out for suspect in self._aside):
+                self._aside_pause.end()
+            return
+        if answer.verdict is Verdict.SLOW:
+            self._timeout_s = took_s
+            self._narrow(batch, answer, by=4)
+        elif answer.verdict is Verdict.INVALID or not self._failures_in_a_row % 2:  # other failures may be chance
+            self._narrow(batch, answer, by=2)
+        if answer.verdict not in _ABOUT_THE_REQUEST or self._lone_failures >= LONE_FAILURES:
+            self._queue_pause.lengthen(self._clock())
 
-    def pause_s(self, failures: int) -> float:
-        """Before the next flush: exponential back-off with jitter, or what the backend asked for."""
-        asked_s = min(self.problem.retry_after_s, MAX_RETRY_AFTER_S) if self.problem else 0
-        return max(asked_s, min(FIRST_PAUSE_S * 2.0 ** min(failures - 1, 10), MAX_PAUSE_S) * random.uniform(0.8, 1.2))
+    def _narrow(self, batch: list[Span], answer: Answer, by: int) -> None:
+        self._batch_spans = max(len(batch) // by, 1)
+        if len(batch) > 1:
+            return
+        refused = answer.verdict is Verdict.INVALID
+        follows_success = refused and self._failures_in_a_row == 1 and self.accepted > 0
+        if not self._aside:
+            self._aside_pause.end()
+            self._aside_pause.lengthen(self._clock())
+        self._aside.append(_Suspect(batch[0], self.accepted, int(refused), follows_success))
+        self._aside_bytes += self._take(1)
+        self._lone_failures += 1
+        if self._lone_failures > 1 and self._queue:  # a run of bad spans must not hide the good ones behind it
+            self._queue.rotate(self._random.randrange(len(self._queue)))
 
-    def _takes_empty_request(self) -> bool:
-        return self._backend.send([]).verdict is Verdict.ACCEPTED
+    def _retry_suspects(self, deadline_s: float) -> None:
+        fruitless = 0
+        for _ in range(len(self._aside)):
+            suspect = self._aside[0]
+            answer, _ = self._send([suspect.span])
+            self._aside.rotate(-1)
+            if answer.verdict is Verdict.ACCEPTED:
+                self._aside.pop()
+                return self._clear_suspects()
+            self._judge(suspect, answer)
+            fruitless += not suspect.singled_out
+            if answer.verdict not in _ABOUT_THE_REQUEST or fruitless >= LONE_FAILURES or self._clock() > deadline_s:
+                break
+        if not fruitless:
+            self._aside_pause.end()
+        return self._aside_pause.lengthen(self._clock())
 
-    def _narrow_down(self, batch: _Batch, answer: Answer) -> bool:
-        """Split a batch that is at fault, or drop it if it is one span. False if it must be tried again as it is."""
-        batch.failures += 1
-        batch.strikes += 0 <= batch.accepted_before < self.accepted
-        batch.accepted_before = self.accepted
-        certain = answer.verdict is Verdict.INVALID
-        if len(batch.spans) > 1 and (certain or batch.failures > 1):
-            half = len(batch.spans) // 2
-            parts = batch.spans[:half], batch.spans[half:]
-            self._batches[:0] = [_Batch(part, batch.size * len(part) // len(batch.spans)) for part in parts]
-            return True
-        if len(batch.spans) == 1 and (certain or batch.strikes >= MAX_STRIKES):
+    def _judge(self, suspect: _Suspect, answer: Answer) -> None:
+        """`suspect` has just failed again, and is the last of those set aside."""
+        if answer.verdict is Verdict.INVALID:
+            suspect.singled_out |= suspect.refusals > 0 and self.accepted > suspect.accepted_before
+            suspect.refusals += 1
+        else:
+            suspect.refusals, suspect.singled_out, suspect.follows_success = 0, False, False
+        suspect.accepted_before = self.accepted
+        # The last span to wait has no others left to be compared with, but those that went just before it.
+        if suspect.refusals >= REFUSALS and (suspect.singled_out or (suspect.follows_success and len(self) == 1)):
+            self._aside_bytes -= len(self._aside.pop().span.encoded)
             self._drop(1, answer.detail)
-            return True
-        return False
+
+    def _clear_suspects(self) -> None:
+        """The backend took a span that had failed, so its failures proved nothing about the others either."""
+        self.add([suspect.span for suspect in self._aside])
+        self._aside.clear()
+        self._aside_bytes = 0
+
+    def _take(self, count: int) -> int:
+        size = sum([len(self._queue.popleft().encoded) for _ in range(count)])
+        self._queue_bytes -= size
+        return size
+
+    def _send(self, spans: list[Span]) -> tuple[Answer, float]:
+        """The answer, and the seconds that it took."""
+        start_s = self._clock()
+        try:
+            answer = self._backend.send(spans)
+        except Exception as error:
+            answer = describe_failure(error)
+        if answer.verdict is Verdict.ACCEPTED and answer.rejected >= len(spans):
+            answer = Answer(Verdict.INVALID, "every span rejected")
+        if answer.verdict is Verdict.ACCEPTED:
+            self.accepted += len(spans) - answer.rejected
+            self._drop(answer.rejected, "partial success")
+            self._failures_in_a_row = self._lone_failures = 0
+            self._queue_pause.end()
+        else:
+            self.problem = answer
+            self.failures[answer.verdict] += 1
+            self._failures_in_a_row += 1
+            self._asked_until_s = self._clock() + min(answer.retry_after_s, MAX_RETRY_AFTER_S)
+        return answer, self._clock() - start_s
 
     def _drop(self, count: int, cause: str) -> None:
         if count and not self.dropped:
             log.warning("The OTLP backend refused spans for good (%s); they are counted and skipped", cause)
         self.dropped += count
 
-    def _report(self, problem: Answer | None) -> None:
-        if problem is not None and (self.problem is None or self.problem.detail != problem.detail):
-            advice = "; check the endpoint and its token" if problem.verdict is Verdict.MISCONFIGURED else ""
-            log.warning("The OTLP backend does not take spans (%s)%s. None are discarded", problem.detail, advice)
-        elif problem is None and self.problem is not None:
-            log.info("The OTLP backend takes spans again")
-        self.problem = problem
+    def _report(self) -> None:
+        """Once for each cause in an outage."""
+        if not len(self):
+            if self._reported:
+                log.info("The OTLP backend takes spans again")
+            self.problem = None
+            self._reported.clear()
+        elif self.problem is not None and self.problem.detail not in self._reported:
+            self._reported.add(self.problem.detail)
+            log.warning("The OTLP backend does not take spans (%s). They wait, and are tried again", self.problem.advice)

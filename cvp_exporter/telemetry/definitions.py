@@ -57,15 +57,25 @@ ELAPSED = _gauge("cvp.turn.elapsed", "s", "Working time so far.", *_TURN)
 SILENCE = _gauge("cvp.turn.silence", "s", "Wall time since the turn last logged anything.", *_TURN)
 STEPS = _gauge("cvp.turn.steps", "", "Steps finished.", *_TURN)
 REPEATS = _gauge("cvp.turn.repeated_calls", "", "Identical tool calls in a row, polling aside.", *_TURN)
-INFO = _gauge("cvp.turn.info", "", "What a live turn is doing.", *_TURN, "phase", "confidence", "model", "origin")
-PER_TURN = (REMAINING, LOWER, UPPER, PROGRESS, ELAPSED, SILENCE, STEPS, REPEATS, INFO)
+OVERDUE = _gauge("cvp.turn.overdue", "", "1 while a call has run far longer than this user's like calls did.", *_TURN)
+TURN_COST = _gauge("cvp.turn.cost_usd", "", "Cost so far, at list prices; absent while no call has a price.", *_TURN)
+INFO = _gauge(
+    "cvp.turn.info", "", "What a live turn is doing.", *_TURN, "agent", "phase", "confidence", "model", "origin"
+)
+PER_TURN = (REMAINING, LOWER, UPPER, PROGRESS, ELAPSED, SILENCE, STEPS, REPEATS, OVERDUE, TURN_COST, INFO)
+
+_SPENDER = "agent", "workspace", "model"
+TOKENS = _counter("cvp.tokens", "", "Tokens by kind; the kinds add up.", *_SPENDER, "type")
+COST = _counter("cvp.cost_usd", "", "Cost of the calls that have a price, at list prices.", *_SPENDER)
+UNPRICED_TOKENS = _counter("cvp.unpriced_tokens", "", "Tokens of the calls that have no price.", *_SPENDER)
 
 TURNS = _counter("cvp.turns", "", "Turns that ended.", "reason")
+AGENT_TURNS = _counter("cvp.agent.turns", "", "The same, by agent and workspace.", "agent", "workspace", "reason")
 SOFT_CUTS = _counter("cvp.soft_cuts", "", "Answers that a plugin cut short before carrying on.")
 LOOPS = _counter("cvp.loops", "", "Runs of five or more identical tool calls.")
 LOG_ERRORS = _counter("cvp.log_errors", "", "Problems with logs, once for each file and kind.", "kind")
 
-FROM_LOGS = a.PROVIDER, a.REQUEST_MODEL, a.TOOL_NAME, a.ERROR_TYPE
+FROM_LOGS = a.PROVIDER, a.REQUEST_MODEL, a.TOOL_NAME, a.ERROR_TYPE, "workspace", "model"
 _CALL = a.OPERATION, a.PROVIDER, a.REQUEST_MODEL
 TURN_DURATION = _seconds("gen_ai.invoke_agent.duration", "Wall time of turns.", a.AGENT_NAME, a.ERROR_TYPE, first=0.1)
 CALL_DURATION = _seconds("gen_ai.client.operation.duration", "Wall time of model calls.", *_CALL, a.ERROR_TYPE)

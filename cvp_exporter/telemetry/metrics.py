@@ -3,33 +3,31 @@
 from collections.abc import Callable, Iterable
 from math import exp
 
-from prometheus_client import CollectorRegistry
-
 from cvp_exporter import __version__
-from cvp_exporter.events import EndReason, Origin
+from cvp_exporter.events import EndReason, Origin, SessionInfo, Usage
 from cvp_exporter.learning.drift import input_shifts
 from cvp_exporter.learning.learner import Learner
 from cvp_exporter.learning.outcome import Outcome, Unscored
 from cvp_exporter.learning.scoring import Stage, score, score_estimate, total
-from cvp_exporter.telemetry import attributes as a
 from cvp_exporter.telemetry import definitions as d
 from cvp_exporter.telemetry import ids
 from cvp_exporter.telemetry.instruments import Instruments, LabelCap, LiveTurns
-from cvp_exporter.turns.state import Compaction, Finished, ModelCall, Step, Turn
+from cvp_exporter.turns.state import ModelCall, Step, ToolCall, Turn
 from cvp_exporter.views.sessions import SessionView
+
+MAX_WORKSPACES = 500
 
 _SUMS = d.SCORED, d.COVERED, d.UNDERESTIMATED, d.OVERRUN, d.LOG_ERROR, d.LOG_WIDTH  # in the order of Score's fields
 _MEANS = d.COVERAGE, d.UNDERESTIMATION, d.OVERRUN_SHARE, d.ERROR_FACTOR, d.WIDTH_FACTOR
 
 
 class Metrics(Instruments):
-    """Only what ended at or after `since_ms` is counted, so a restart never counts anything twice."""
+    """Counts whatever it is given: the caller decides what is new."""
 
-    def __init__(self, live_turns: Callable[[], Iterable[SessionView]], since_ms: int) -> None:
-        self.registry = CollectorRegistry()
-        self.since_ms = since_ms
-        super().__init__(self.registry)
+    def __init__(self, live_turns: Callable[[], Iterable[SessionView]]) -> None:
+        super().__init__()
         self._models, self._providers, self._tools, self._errors = (LabelCap() for _ in range(4))
+        self._workspaces = LabelCap(MAX_WORKSPACES)
         self.registry.register(LiveTurns(live_turns, self._models))
         self.start_at_zero(d.TURNS, EndReason)
         self.start_at_zero(d.UNSCORED_TURNS, Unscored)
@@ -37,45 +35,49 @@ class Metrics(Instruments):
             self.start_at_zero(metric, Stage)
         self.set(d.BUILD_INFO, __version__, value=1)
 
-    def finished(self, what: Finished) -> None:
-        if isinstance(what, Compaction):
-            self._model_call(what.call, ids.trace_id(what.session, what.turn), 0)
-        elif (what.end_ms or 0) >= self.since_ms:
-            self._step(what) if isinstance(what, Step) else self._turn(what)
+    def expect(self, turn: Turn) -> None:
+        """Start a running turn's series at zero. Not that of its cost, since its model may have no price."""
+        agent, workspace = turn.session.agent, self._workspaces(turn.session.workspace)
+        self.add(d.AGENT_TURNS, agent, workspace, EndReason.COMPLETED, amount=0)
+        if turn.model:
+            for kind in _kinds(Usage()):
+                self.add(d.TOKENS, agent, workspace, self._models(turn.model), kind, amount=0)
 
-    def _turn(self, turn: Turn) -> None:
-        if not turn.revived:
-            self.add(d.TURNS, str(turn.reason))
-            trace = ids.trace_id(turn.session, turn.number)
-            labels, seconds = (a.AGENT, self._errors(turn.error_type or "")), (turn.last_ms - turn.start_ms) / 1000
-            self.observe(d.TURN_DURATION, labels, seconds, _exemplar(trace, ids.turn_span_id(trace)))
+    def turn(self, turn: Turn) -> None:
+        session, trace = turn.session, ids.trace_id(turn.key)
+        self.add(d.TURNS, str(turn.reason))
+        self.add(d.AGENT_TURNS, session.agent, self._workspaces(session.workspace), str(turn.reason))
+        labels, seconds = (session.agent, self._errors(turn.error_type or "")), (turn.last_ms - turn.start_ms) / 1000
+        self.observe(d.TURN_DURATION, labels, seconds, _exemplar(trace, ids.turn_span_id(trace)))
 
-    def _step(self, step: Step) -> None:
-        trace = ids.trace_id(step.turn.session, step.turn.number)
-        for request in step.model_calls:
-            self._model_call(request, trace, step.number)
-        for key, call in step.calls.items():
-            if call.end_ms is not None and call.end_ms >= self.since_ms:
-                labels = self._tools(call.started.name), "function", a.AGENT, self._errors(call.error_type or "")
-                exemplar = _exemplar(trace, ids.tool_span_id(trace, step.number, key))
-                self.observe(d.TOOL_DURATION, labels, (call.end_ms - call.start_ms) / 1000, exemplar)
+    def tool_call(self, step: Step, key: str, call: ToolCall) -> None:
+        trace = ids.trace_id(step.turn.key)
+        labels = self._tools(call.name), "function", step.turn.session.agent, self._errors(call.error_type or "")
+        seconds = ((call.end_ms or call.start_ms) - call.start_ms) / 1000
+        self.observe(d.TOOL_DURATION, labels, seconds, _exemplar(trace, ids.tool_span_id(trace, step.key, key)))
 
-    def _model_call(self, call: ModelCall, trace: int, step: int) -> None:
-        if call.end_ms < self.since_ms:
-            return
+    def model_call(self, session: SessionInfo, turn_key: str, step_key: str, call: ModelCall) -> None:
+        """`step_key` is empty for a call outside any step."""
+        trace = ids.trace_id(turn_key)
         labels = "chat", self._providers(call.provider), self._models(call.model)
-        exemplar = _exemplar(trace, ids.chat_span_id(trace, step, call))
+        exemplar = _exemplar(trace, ids.chat_span_id(trace, step_key, call))
         error_type = self._errors(call.error_type or "")
         self.observe(d.CALL_DURATION, (*labels, error_type), (call.end_ms - call.start_ms) / 1000, exemplar)
         if call.first_chunk_ms is not None:
             self.observe(d.FIRST_CHUNK, labels, (call.first_chunk_ms - call.start_ms) / 1000, exemplar)
-        if call.usage is not None:
-            self.observe(d.TOKEN_USAGE, (*labels, "input"), call.usage.input, exemplar)
-            self.observe(d.TOKEN_USAGE, (*labels, "output"), call.usage.output, exemplar)
+        if (usage := call.usage) is None:
+            return
+        self.observe(d.TOKEN_USAGE, (*labels, "input"), usage.input, exemplar)
+        self.observe(d.TOKEN_USAGE, (*labels, "output"), usage.output, exemplar)
+        spender = session.agent, self._workspaces(session.workspace), self._models(call.response_model or call.model)
+        for kind, count in _kinds(usage).items():
+            self.add(d.TOKENS, *spender, kind, amount=count)
+        if call.cost_usd is None:
+            self.add(d.UNPRICED_TOKENS, *spender, amount=usage.input + usage.output)
+        else:
+            self.add(d.COST, *spender, amount=call.cost_usd)
 
     def scored(self, outcome: Outcome) -> None:
-        if outcome.end_ms < self.since_ms:
-            return
         if outcome.unscored is not None:
             self.add(d.UNSCORED_TURNS, outcome.unscored)
             return
@@ -105,6 +107,11 @@ class Metrics(Instruments):
                     self.remove(metric, stage)
         for name, shift in input_shifts(list(learner.forecaster.history.turns[Origin.PERSON])).items():
             self.set(d.INPUT_SHIFT, name, value=shift)
+
+
+def _kinds(usage: Usage) -> dict[str, int]:
+    uncached = max(usage.input - usage.cache_read - usage.cache_write, 0)
+    return {"input": uncached, "cache_read": usage.cache_read, "cache_write": usage.cache_write, "output": usage.output}
 
 
 def _exemplar(trace: int, span: int) -> dict[str, str]:

@@ -2,86 +2,83 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from msgspec import json
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
+from opentelemetry.proto.trace.v1 import trace_pb2 as pb
 
-from cvp_exporter import __version__
+from cvp_exporter.events import SessionInfo
 from cvp_exporter.telemetry import attributes as a
-from cvp_exporter.telemetry import ids
+from cvp_exporter.telemetry import encoding, ids
+from cvp_exporter.telemetry.encoding import Span, attribute, attributes, content, nanoseconds
 from cvp_exporter.turns.lineage import CallRef
-from cvp_exporter.turns.state import Compaction, Finished, ModelCall, Note, Step, ToolCall, Turn
+from cvp_exporter.turns.state import UNKNOWN_TOOL, Finished, LooseCall, ModelCall, Note, Step, ToolCall, Turn
 
-if TYPE_CHECKING:  # it brings NumPy, which a backfill has no use for
+if TYPE_CHECKING:  # they are slow to import, and a backfill has no use for them
+    from opentelemetry.trace import SpanContext
+
     from cvp_exporter.forecast.forecast import Forecast
 
-SCOPE = InstrumentationScope("cvp_exporter", __version__, a.SCHEMA_URL)
-_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
-_UNSET, _ERROR = Status(), Status(StatusCode.ERROR)
-
-Attributes = dict[str, Any]
-
-
-def _context(trace: int, span: int) -> SpanContext:
-    return SpanContext(trace, span, False, _SAMPLED)
+# Some models write their calls' ids themselves, so one that could hold their words stays in the process.
+_PLAIN_ID = re.compile(r"[\w.:|-]{1,128}", re.ASCII)
+_CHAT = attributes({a.OPERATION: "chat", a.REQUEST_STREAM: True})
+_TOOL = attributes({a.OPERATION: "execute_tool", a.TOOL_TYPE: "function"})
+_CLIENT, _INTERNAL = pb.Span.SPAN_KIND_CLIENT, pb.Span.SPAN_KIND_INTERNAL
 
 
 class SpanBuilder:
-    """Text from the log reaches a span only with `capture`."""
+    """Text from an agent's log reaches a span only if `capture` says so for that agent.
 
-    def __init__(self, resource: Resource, capture: bool = False) -> None:
-        self._resource = resource
+    Each turn is a trace of its own or, with `parent`, a child of that span.
+    """
+
+    def __init__(self, capture: Callable[[str], bool] = lambda agent: False, parent: SpanContext | None = None) -> None:
         self.capture = capture
+        self._parent = parent
 
     def build(
-        self, finished: Finished, forecast: Forecast | None = None, started_by: CallRef | None = None
-    ) -> list[ReadableSpan]:
-        if isinstance(finished, Step):
-            return self._step(finished, forecast)
-        if isinstance(finished, Turn):
-            return [self._turn(finished, forecast, started_by)]
-        return [self._compaction(finished)]
-
-    def _span(
         self,
-        name: str,
-        context: SpanContext,
-        parent: SpanContext | None,
-        timed: Turn | Step | ModelCall | ToolCall,
-        attributes: Attributes,
-        error_type: str | None,
-        notes: Sequence[Note] = (),
-        links: Sequence[Link] = (),
-    ) -> ReadableSpan:
-        if error_type is not None:
-            attributes[a.ERROR_TYPE] = error_type
-        return ReadableSpan(
-            name,
-            context,
-            parent,
-            self._resource,
-            attributes,
-            [_event(note) for note in notes] if notes else (),
-            links,
-            SpanKind.CLIENT if isinstance(timed, ModelCall) else SpanKind.INTERNAL,
-            status=_UNSET if error_type is None else _ERROR,
-            start_time=timed.start_ms * 1_000_000,
-            end_time=(timed.end_ms or timed.start_ms) * 1_000_000,
-            instrumentation_scope=SCOPE,
-        )
+        finished: Finished,
+        forecast: Forecast | None = None,
+        started_by: CallRef | None = None,
+        *,
+        with_step: bool = True,
+    ) -> list[Span]:
+        """Without `with_step`, a step gives only the spans of its calls."""
+        if isinstance(finished, Step):
+            trace = self._trace(finished.turn.session, finished.turn.key)
+            calls = trace.calls(finished)
+            return [trace.step(finished, forecast), *calls] if with_step else calls
+        if isinstance(finished, Turn):
+            return [self._trace(finished.session, finished.key).turn(finished, forecast, started_by)]
+        return [self._trace(finished.session, finished.turn_key).loose_call(finished)]
 
-    def _turn(self, turn: Turn, forecast: Forecast | None, started_by: CallRef | None) -> ReadableSpan:
-        session = turn.session
-        attributes: Attributes = {
+    def _trace(self, session: SessionInfo, turn_key: str) -> _Trace:
+        return _trace(session, turn_key, self.capture(session.agent), self._parent and _ids_of(self._parent))
+
+
+def _ids_of(parent: SpanContext) -> tuple[int, int]:
+    return parent.trace_id, parent.span_id
+
+
+class _Trace:
+    """Makes the spans of one turn. Their ids derive from the turn's own trace id, also where they join another trace."""
+
+    def __init__(self, session: SessionInfo, turn_key: str, capture: bool, parent: tuple[int, int] | None) -> None:
+        self._session, self._capture = session, capture
+        self._own_id = ids.trace_id(turn_key)
+        self._joined_id, self._root_parent = parent or (0, 0)
+        self._id = self._joined_id or self._own_id
+        self._turn_span = ids.turn_span_id(self._own_id)
+        common = {a.CONVERSATION: session.id, a.WORKSPACE: session.workspace, a.AGENT_NAME: session.agent}
+        self._common = pb.Span(trace_id=self._id.to_bytes(16)).SerializeToString() + attributes(common)
+
+    def turn(self, turn: Turn, forecast: Forecast | None, started_by: CallRef | None) -> Span:
+        values: dict[str, encoding.Value] = {
             a.OPERATION: "invoke_agent",
-            a.AGENT_NAME: a.AGENT,
-            a.CONVERSATION: session.id,
-            a.WORKSPACE: session.workspace,
             a.TURN_NUMBER: turn.number,
             a.TURN_ORIGIN: str(turn.origin),
             a.TURN_END_REASON: str(turn.reason),
@@ -92,119 +89,143 @@ class SpanBuilder:
             a.TURN_OUTPUT_TOKENS: turn.output_tokens,
             a.TURN_SOFT_CUTS: turn.soft_cuts,
             a.TURN_LOOPS: turn.loops,
-            **_forecast(forecast),
         }
-        if session.parent_id:
-            attributes[a.PARENT_SESSION] = session.parent_id
-        if self.capture and turn.prompt is not None:
-            attributes[a.INPUT_MESSAGES] = _message("user", turn.prompt.text)
-        if self.capture and turn.answer:
+        if self._session.parent_id:
+            values[a.PARENT_SESSION] = self._session.parent_id
+        if turn.cost_usd:
+            values[a.TURN_COST] = round(turn.cost_usd, 9)
+        if turn.unpriced_tokens:
+            values[a.TURN_UNPRICED_TOKENS] = turn.unpriced_tokens
+        parts = [attributes(values), _forecast(forecast), _events(turn.notes), self._links(turn, started_by)]
+        if self._capture and turn.prompt is not None:
+            parts.append(_message(a.INPUT_MESSAGES, "user", turn.prompt.text))
+        if self._capture and turn.answer:
             finish = "stop" if turn.error_type is None else "error"
-            attributes[a.OUTPUT_MESSAGES] = _message("assistant", turn.answer, finish_reason=finish)
-        links = []
-        if started_by is not None:
-            theirs = ids.trace_id(started_by.session, started_by.turn)
-            links.append(Link(_context(theirs, ids.tool_span_id(theirs, started_by.step, started_by.call_key))))
-        trace = ids.trace_id(session, turn.number)
-        context = _context(trace, ids.turn_span_id(trace))
-        return self._span(
-            f"invoke_agent {a.AGENT}", context, None, turn, attributes, turn.error_type, turn.notes, links
-        )
+            parts.append(_message(a.OUTPUT_MESSAGES, "assistant", turn.answer, finish_reason=finish))
+        name = f"invoke_agent {self._session.agent}"
+        return self._span(name, self._turn_span, self._root_parent, turn, turn.error_type, parts)
 
-    def _step(self, step: Step, forecast: Forecast | None) -> list[ReadableSpan]:
-        turn, number = step.turn, step.number
-        conversation = turn.session.id
-        trace = ids.trace_id(turn.session, turn.number)
-        context = _context(trace, ids.step_span_id(trace, number))
-        attributes = {a.CONVERSATION: conversation, a.STEP_NUMBER: number, **_forecast(forecast)}
+    def step(self, step: Step, forecast: Forecast | None) -> Span:
         error_type = step.model_calls[-1].error_type if step.model_calls else None
-        parent = _context(trace, ids.turn_span_id(trace))
-        spans = [self._span("step", context, parent, step, attributes, error_type, step.notes)]
-        prompt = turn.prompt.text if self.capture and number == 1 and turn.prompt else ""
-        for request in step.model_calls:
-            spans.append(self._chat(request, conversation, trace, number, context, prompt))
-        contexts: dict[str | None, SpanContext] = {}
+        parts = [attribute(a.STEP_NUMBER, step.number), _forecast(forecast), _events(step.notes)]
+        return self._span("step", ids.step_span_id(self._own_id, step.key), self._turn_span, step, error_type, parts)
+
+    def calls(self, step: Step) -> list[Span]:
+        step_span, turn = ids.step_span_id(self._own_id, step.key), step.turn
+        prompt = turn.prompt.text if self._capture and step.number == 1 and turn.prompt else ""
+        spans = [self._chat(call, step.key, step_span, prompt) for call in step.model_calls]
+        by_call_id: dict[str | None, int] = {}
         for key, call in step.calls.items():
-            own = _context(trace, ids.tool_span_id(trace, number, key))
-            spans.append(self._tool(call, conversation, own, contexts.get(call.started.parent_id, context)))
-            contexts[call.started.call_id] = own
+            own = ids.tool_span_id(self._own_id, step.key, key)
+            spans.append(self._tool(call, own, by_call_id.get(call.started.parent_id, step_span)))
+            by_call_id[call.started.call_id] = own
         return spans
 
-    def _compaction(self, compaction: Compaction) -> ReadableSpan:
-        trace = ids.trace_id(compaction.session, compaction.turn)
-        parent = _context(trace, ids.turn_span_id(trace)) if compaction.turn else None
-        return self._chat(compaction.call, compaction.session.id, trace, 0, parent, "")
+    def loose_call(self, loose: LooseCall) -> Span:
+        return self._chat(loose.call, "", self._turn_span if loose.turn else self._root_parent, "")
 
-    def _chat(
-        self, call: ModelCall, conversation: str, trace: int, step: int, parent: SpanContext | None, prompt: str
-    ) -> ReadableSpan:
-        attributes: Attributes = {
-            a.OPERATION: "chat",
-            a.CONVERSATION: conversation,
-            a.PROVIDER: call.provider or "unknown",
-            a.REQUEST_STREAM: True,
-        }
+    def _chat(self, call: ModelCall, step_key: str, parent: int, prompt: str) -> Span:
+        parts = [_CHAT, attribute(a.PROVIDER, call.provider or "unknown")]
         if call.model:
-            attributes[a.REQUEST_MODEL] = call.model
-        if call.compaction_id is None:
-            attributes[a.ATTEMPT] = call.attempt
-        else:
-            attributes[a.COMPACTION_ID] = call.compaction_id
+            parts.append(attribute(a.REQUEST_MODEL, call.model))
+        if call.response_model:
+            parts.append(attribute(a.RESPONSE_MODEL, call.response_model))
+        if call.compaction_id is not None:
+            parts.append(attribute(a.COMPACTION_ID, call.compaction_id))
+        elif call.attempt:
+            parts.append(attribute(a.ATTEMPT, call.attempt))
         if call.finish is not None:
-            attributes[a.FINISH_REASONS] = (call.finish,)
+            parts.append(attribute(a.FINISH_REASONS, (call.finish,)))
         if call.first_chunk_ms is not None:
-            attributes[a.TIME_TO_FIRST_CHUNK] = (call.first_chunk_ms - call.start_ms) / 1000
+            parts.append(attribute(a.TIME_TO_FIRST_CHUNK, (call.first_chunk_ms - call.start_ms) / 1000))
         if (usage := call.usage) is not None:
-            attributes[a.INPUT_TOKENS], attributes[a.OUTPUT_TOKENS] = usage.input, usage.output
+            parts += attribute(a.INPUT_TOKENS, usage.input), attribute(a.OUTPUT_TOKENS, usage.output)
             if usage.cache_read:
-                attributes[a.CACHE_READ_TOKENS] = usage.cache_read
+                parts.append(attribute(a.CACHE_READ_TOKENS, usage.cache_read))
             if usage.cache_write:
-                attributes[a.CACHE_WRITE_TOKENS] = usage.cache_write
+                parts.append(attribute(a.CACHE_WRITE_TOKENS, usage.cache_write))
             if usage.reasoning:
-                attributes[a.REASONING_TOKENS] = usage.reasoning
-        if prompt and call.compaction_id is None:
-            attributes[a.INPUT_MESSAGES] = _message("user", prompt)
-        if self.capture and call.text:
-            attributes[a.OUTPUT_MESSAGES] = _message("assistant", call.text, finish_reason=call.finish or "stop")
-        context = _context(trace, ids.chat_span_id(trace, step, call))
-        return self._span(f"chat {call.model}".rstrip(), context, parent, call, attributes, call.error_type)
+                parts.append(attribute(a.REASONING_TOKENS, usage.reasoning))
+        if call.cost_usd is not None:
+            parts.append(attribute(a.COST, float(call.cost_usd)))
+        if prompt and call.attempt:
+            parts.append(_message(a.INPUT_MESSAGES, "user", prompt))
+        if self._capture and call.text:
+            parts.append(_message(a.OUTPUT_MESSAGES, "assistant", call.text, finish_reason=call.finish or "stop"))
+        own = ids.chat_span_id(self._own_id, step_key, call)
+        return self._span(f"chat {call.model}".rstrip(), own, parent, call, call.error_type, parts)
 
-    def _tool(self, call: ToolCall, conversation: str, context: SpanContext, parent: SpanContext) -> ReadableSpan:
+    def _tool(self, call: ToolCall, own: int, parent: int) -> Span:
         started = call.started
-        attributes: Attributes = {
-            a.OPERATION: "execute_tool",
-            a.CONVERSATION: conversation,
-            a.AGENT_NAME: a.AGENT,
-            a.TOOL_NAME: started.name,
-            a.TOOL_TYPE: "function",
-        }
-        if started.parent_id is None:  # dsh makes up a nested call's id, and the conventions want only the model's
-            attributes[a.TOOL_CALL_ID] = started.call_id
+        parts = [_TOOL, attribute(a.TOOL_NAME, call.name), _events(call.notes)]
+        # The agent makes up a nested call's id, and the conventions want only the model's. An id may repeat the name.
+        if started.parent_id is None and call.name != UNKNOWN_TOOL and _PLAIN_ID.fullmatch(started.call_id):
+            parts.append(attribute(a.TOOL_CALL_ID, started.call_id))
         if call.end_is_upper_bound:
-            attributes[a.END_IS_UPPER_BOUND] = True
+            parts.append(attribute(a.END_IS_UPPER_BOUND, True))
         if call.job_running and call.error_type is None:
-            attributes[a.BACKGROUND] = True
-        if self.capture:
-            attributes[a.TOOL_ARGUMENTS], attributes[a.TOOL_RESULT] = started.arguments, call.output
-        name = f"execute_tool {started.name}"
-        return self._span(name, context, parent, call, attributes, call.error_type, call.notes)
+            parts.append(attribute(a.BACKGROUND, True))
+        if self._capture:
+            parts += content(a.TOOL_ARGUMENTS, started.arguments), content(a.TOOL_RESULT, call.output)
+        return self._span(f"execute_tool {call.name}", own, parent, call, call.error_type, parts)
+
+    def _links(self, turn: Turn, started_by: CallRef | None) -> bytes:
+        targets = []
+        if started_by is not None:
+            theirs = ids.trace_id(started_by.turn_key)
+            targets.append((theirs, ids.tool_span_id(theirs, started_by.step_key, started_by.call_key)))
+        if turn.continues is not None:
+            theirs = ids.trace_id(turn.continues)
+            targets.append((theirs, ids.turn_span_id(theirs)))
+        return encoding.links((self._joined_id or trace, span) for trace, span in targets) if targets else b""
+
+    def _span(
+        self,
+        name: str,
+        own: int,
+        parent: int,
+        timed: Turn | Step | ModelCall | ToolCall,
+        error_type: str | None,
+        parts: list[bytes],
+    ) -> Span:
+        if error_type is not None:
+            parts += attribute(a.ERROR_TYPE, error_type), encoding.FAILED
+        head = pb.Span(
+            span_id=own.to_bytes(8),
+            parent_span_id=parent.to_bytes(8) if parent else b"",
+            name=encoding.utf8(name[: encoding.MAX_NAME_CHARS]),
+            kind=_CLIENT if type(timed) is ModelCall else _INTERNAL,
+            start_time_unix_nano=nanoseconds(timed.start_ms),
+            end_time_unix_nano=nanoseconds(timed.end_ms or timed.start_ms),
+        )
+        return Span(self._id, own, b"".join([head.SerializeToString(), self._common, *parts]))
 
 
-def _event(note: Note) -> Event:
+_trace = lru_cache(maxsize=256)(_Trace)
+
+
+def _events(notes: Sequence[Note]) -> bytes:
+    return b"".join(map(_event, notes)) if notes else b""
+
+
+def _event(note: Note) -> bytes:
     name = f"cvp.{note.kind}"
-    return Event(name, {f"{name}.{key}": value for key, value in note.details.items()}, note.time_ms * 1_000_000)
+    return encoding.event(name, note.time_ms, {f"{name}.{key}": value for key, value in note.details.items()})
 
 
-def _forecast(forecast: Forecast | None) -> Attributes:
+def _forecast(forecast: Forecast | None) -> bytes:
     if forecast is None:
-        return {}
-    return {
-        a.FORECAST_REMAINING: forecast.remaining_s,
-        a.FORECAST_LOWER: forecast.lower_s,
-        a.FORECAST_UPPER: forecast.upper_s,
-        a.FORECAST_CONFIDENCE: str(forecast.confidence),
-    }
+        return b""
+    return attributes(
+        {
+            a.FORECAST_REMAINING: float(forecast.remaining_s),
+            a.FORECAST_LOWER: float(forecast.lower_s),
+            a.FORECAST_UPPER: float(forecast.upper_s),
+            a.FORECAST_CONFIDENCE: str(forecast.confidence),
+        }
+    )
 
 
-def _message(role: str, text: str, **more: str) -> str:
-    return json.encode([{"role": role, "parts": [{"type": "text", "content": text}], **more}]).decode()
+def _message(key: str, role: str, text: str, **more: str) -> bytes:
+    parts = [{"type": "text", "content": encoding.utf8(text)}]
+    return content(key, json.encode([{"role": role, "parts": parts, **more}]).decode())
