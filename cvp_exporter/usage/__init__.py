@@ -1,1 +1,1 @@
-"""Prices, and sums over stored turns."""
+"""What turns used: prices, where a step's time went, and the terms of a report."""
