@@ -101,9 +101,10 @@ class Catalog:
             found = self.logs.get(os.path.join(folder, session_id))
             if found is not None and found.agent == agent and is_log_of(found, session_id):
                 return found
+        shared = set(Path(near).parents)
         return max(
             (each for each in list(self.logs.values()) if each.agent == agent and is_log_of(each, session_id)),
-            key=lambda each: (len(os.path.commonprefix([each.path, near])), each.mtime_ns),
+            key=lambda each: (len(shared.intersection(Path(each.path).parents)), each.mtime_ns),
             default=None,
         )
 

@@ -1,5 +1,6 @@
 """Read a growing file, plain or made of zstd frames, as blocks of plain bytes."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ MAGIC = b"\x28\xb5\x2f\xfd"
 SKIPPABLE_MAGIC = b"\x2a\x4d\x18"  # follows one byte from 0x50 to 0x5f; pzstd writes such frames
 WINDOW_BYTES = 128 << 10  # read at once: one block then takes a few milliseconds to fold
 BLOCK_BYTES = 4 << 20
-ANCHOR_BYTES = 64
+ANCHOR_BYTES = 1024  # compared at a file's start, and just before the offset
 
 # Bytes in a frame's header, by its descriptor byte (RFC 8878, section 3.1.1.1).
 _HEADER_BYTES = [5 + (not d & 32) + (0, 1, 2, 4)[d & 3] + (d >> 5 & 1, 2, 4, 8)[d >> 6] for d in range(256)]
@@ -89,29 +90,49 @@ class BlockReader:
         self._window_bytes = window_bytes
         self._path = path
         self._report = report
-        self._compressed = False
+        self._head = b""  # to notice a header that was replaced
         self._anchor = b""  # the bytes just before the offset, to notice a truncation even after the file regrew
-        self._backlog: Iterator[bytes] = iter(())
+        self._expected: bytes | None = None  # the digest of both, after `seek`
+        self._backlog: Iterator[bytes] | None = None
+
+    def bookmark(self) -> tuple[int, bytes] | None:
+        """What `seek` needs to go on after the last block; None in the middle of a backlog. It holds no text."""
+        return None if self._backlog is not None else (self.offset, self._expected or _digest(self._head, self._anchor))
+
+    def seek(self, offset: int, anchor: bytes) -> None:
+        """The next `read` raises FileRewrittenError unless the file still holds what it held at the bookmark."""
+        self.offset, self._expected, self._backlog = offset, anchor, None
 
     def read(self) -> bytes | None:
         """The next block, or None when nothing complete is left."""
-        if (block := next(self._backlog, None)) is not None:
-            return block
+        if self._backlog is not None:
+            if (block := next(self._backlog, None)) is None:
+                self._backlog = None
+            return block or b""
         with open(self._path, "rb", buffering=0, opener=_open_without_waiting) as file:
-            file.seek(self.offset - len(self._anchor))
-            data = file.read(len(self._anchor) + self._window_bytes) or b""
-            if not data.startswith(self._anchor):
-                raise FileRewrittenError
-            data = data[len(self._anchor) :]
-            if not self.offset:
-                if len(data) < len(MAGIC):
-                    return None
-                self._compressed = is_compressed(data)
-            if not data:
+            if self.offset:
+                self._check(file)
+            data = file.read(self._window_bytes) or b""
+            if not data or self.offset + len(data) < len(MAGIC):
                 return None
-            return self._unframe(data, file) if self._compressed else self._take(data, len(data))
+            if is_compressed(self._head if self.offset else data):
+                return self._unframe(data, file)
+            return self._take(data, data.rfind(b"\n") + 1 or len(data))
+
+    def _check(self, file: BinaryIO) -> None:
+        """Leaves the file at the offset."""
+        size = min(self.offset, ANCHOR_BYTES)
+        head = file.read(size)
+        file.seek(self.offset - size)
+        anchor = file.read(size)
+        if self._expected is not None and self._expected == _digest(head, anchor):
+            self._head, self._anchor, self._expected = head, anchor, None
+        elif self._expected is not None or head != self._head or anchor != self._anchor:
+            raise FileRewrittenError
 
     def _take(self, data: bytes, size: int) -> bytes:
+        if self.offset < ANCHOR_BYTES:
+            self._head += data[: min(size, ANCHOR_BYTES - self.offset)]
         self.offset += size
         self._anchor = (self._anchor + data[max(0, size - ANCHOR_BYTES) : size])[-ANCHOR_BYTES:]
         return data[:size]
@@ -128,8 +149,7 @@ class BlockReader:
             if not is_compressed(data) or len(data) > MAX_FRAME_BYTES or not (more := file.read(len(data))):
                 return self._skip_damage(data)
             data += more
-        offset = self.offset
-        self._backlog = self._one_by_one(self._take(data, ends[-1]), ends, offset)
+        self._backlog = self._one_by_one(data, ends)
         return b""
 
     def _skip_damage(self, data: bytes) -> bytes | None:
@@ -146,12 +166,14 @@ class BlockReader:
         self._take(data, at)
         return b"\n" if at else None
 
-    def _one_by_one(self, frames: bytes, ends: list[int], offset: int) -> Iterator[bytes]:
+    def _one_by_one(self, frames: bytes, ends: list[int]) -> Iterator[bytes]:
         """Check each frame to its checksum before giving out any of it, so that damage costs only that frame."""
+        offset = self.offset
         for start, end in zip([0, *ends], ends, strict=False):
             frame = frames[start:end]
             try:
                 if (block := inflate(frame)) is not None:
+                    self._take(frame, len(frame))
                     yield block
                     continue
                 size = 0
@@ -167,11 +189,16 @@ class BlockReader:
                 self._problem(ProblemKind.CORRUPT_FRAME, f"the frame at byte {offset + start} is corrupt ({error})")
                 # A damaged length can make one frame swallow the good ones behind it.
                 if (inner := frame.find(MAGIC, 1)) > 0:
-                    self.offset, self._anchor = offset + start + inner, frame[:inner][-ANCHOR_BYTES:]
+                    self._take(frame, inner)
                     return
+            self._take(frame, len(frame))
 
     def _problem(self, kind: ProblemKind, cause: str) -> None:
         self._report(Problem(self._path, kind, cause))
+
+
+def _digest(head: bytes, anchor: bytes) -> bytes:
+    return hashlib.blake2b(head + anchor, digest_size=12).digest()
 
 
 def _stream(frame: bytes) -> Iterator[bytes]:

@@ -1,10 +1,13 @@
-"""Decode the parts of a row that were left raw. They hold what models and tools wrote, so they can be anything."""
+"""Decode rows whose parts were written by models, tools and plugins, and so can be anything."""
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
+from msgspec import Raw, Struct, json, structs
 
 BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _ESCAPES = re.compile(rb"\\(?:(ud[89ab]..\\ud[c-f]..|\\)|ud[89a-f]..)", re.IGNORECASE)
@@ -30,3 +33,35 @@ def lenient(kind: type[T], default: T) -> Callable[[msgspec.Raw | str], T]:
                 return default
 
     return attempt
+
+
+def salvage(raw: bytes | Raw, kind: Any, **stand_ins: object) -> Any:
+    """Decode as `kind`, leaving out each optional field and each list item that does not fit. This is slow.
+
+    Raises ValidationError if a required field does not fit, unless it is at the top and has a stand-in.
+    """
+    with suppress(msgspec.ValidationError, UnicodeDecodeError):
+        return json.decode(raw, type=kind, strict=False)
+    if (container := get_origin(kind)) in (list, tuple):
+        items = []
+        for item in json.decode(raw, type=list[Raw]):
+            with suppress(msgspec.ValidationError):
+                items.append(salvage(item, get_args(kind)[0]))
+        return container(items)
+    for option in get_args(kind) or [kind]:
+        if isinstance(option, type) and issubclass(option, Struct):
+            return _salvage_struct(json.decode(raw, type=dict[str, Raw]), option, stand_ins)
+    raise msgspec.ValidationError("a value is of the wrong kind")
+
+
+def _salvage_struct(given: dict[str, Raw], kind: type[Struct], values: dict[str, object]) -> Struct:
+    for field in _fields(kind):
+        if field.encode_name in given:
+            with suppress(msgspec.ValidationError):
+                values[field.name] = salvage(given[field.encode_name], field.type)
+        if field.required and field.name not in values:
+            raise msgspec.ValidationError(f"`{field.encode_name}` is missing or of the wrong kind")
+    return kind(**values)
+
+
+_fields = cache(structs.fields)

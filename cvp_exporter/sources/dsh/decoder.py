@@ -5,14 +5,14 @@ import re
 from contextlib import suppress
 
 import msgspec
-from msgspec import Raw, json
+from msgspec import Raw, json, msgpack
 
 from cvp_exporter import events as ev
 from cvp_exporter.sources.dsh import rows
-from cvp_exporter.sources.dsh.translator import KNOWN_TYPES, TRANSLATIONS, Row, SkippedRow, Translator, decode_row
+from cvp_exporter.sources.dsh.translator import ROW_TYPES, TRANSLATIONS, Row, SkippedRow, Translator, row_decoder
 from cvp_exporter.sources.dsh.vocabulary import AGENT, NEWEST_VERSION
 from cvp_exporter.sources.frames import FileRewrittenError
-from cvp_exporter.sources.lenient import BAD_JSON, mend_surrogates
+from cvp_exporter.sources.lenient import BAD_JSON, mend_surrogates, salvage
 from cvp_exporter.sources.lines import LineReader
 from cvp_exporter.sources.names import clean, folder_name
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
@@ -20,14 +20,13 @@ from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 ACTIVITY_MS = 5000  # rows that mean nothing else give a sign of life at most this often
 
 _BLANK = re.compile(rb"\s*")
+_COUNTED = {"assistant/message", "assistant/attempt", "tool/call", "tool/result", "compaction/summary"}
 _SETTINGS = (ev.ModelSelected, ev.Labelled)
-_any_row = json.Decoder(rows.AnyRow).decode
-_header = json.Decoder(rows.Header).decode
 
 
 def parse_header(line: bytes) -> rows.Header | None:
     with suppress(*BAD_JSON):
-        if (header := _header(mend_surrogates(line))).type == "session":
+        if (header := salvage(mend_surrogates(line), rows.Header)).type == "session":
             return header
     return None
 
@@ -64,6 +63,9 @@ class DshDecoder:
         translator, signalled_ms = self._translator, self._signalled_ms
         events: list[ev.Event] = []
         for row in parsed:
+            if translator.unanswered is not None:
+                explained = translator.explain(row)
+                events += () if self._inheriting else explained
             if (event := TRANSLATIONS[type(row)](translator, row)) is None:
                 if 0 <= row.time - signalled_ms < ACTIVITY_MS:
                     continue
@@ -75,11 +77,12 @@ class DshDecoder:
         return events
 
     def memory(self) -> bytes | None:
-        """Past a fork's copied rows, nothing carries over from one turn to the next."""
-        return None if self._header is None or self._inheriting else b""
+        """Past a fork's copied rows, only the tools on offer carry over from one turn to the next."""
+        return None if self._header is None or self._inheriting else msgpack.encode(sorted(self._translator.offered))
 
     def recall(self, memory: bytes) -> None:
         self._inheriting, self._last_row = False, None
+        self._translator.offered = msgpack.decode(memory, type=set[int])
 
     def _read_header(self, lines: bytes) -> bytes:
         """Gives the lines that follow it."""
@@ -133,7 +136,7 @@ class DshDecoder:
         stream = io.BytesIO(lines)
         while True:
             try:
-                parsed.extend(map(decode_row, stream))  # what it has taken stays when it fails
+                parsed.extend(map(row_decoder.decode, stream))  # what it has taken stays when it fails
                 return parsed
             except BAD_JSON:
                 end = stream.tell()
@@ -142,13 +145,19 @@ class DshDecoder:
                 stream.seek(blank.end() if (blank := _BLANK.match(lines, end)) else end)
 
     def _look_closer(self, line: bytes, previous: Row | None) -> list[Row]:
-        """At a row that is of an unknown type, cut in mid-character, or broken."""
+        """At a row that is of an unknown type, has an odd value, is cut in mid-character, or is broken."""
         line, where = mend_surrogates(line), f"after seq {previous.seq}" if previous else "near the start"
         try:
-            envelope = _any_row(line)
-            if envelope.type in KNOWN_TYPES:
-                return [decode_row(line)]
-            return [] if envelope.time is None else [SkippedRow(envelope.time, None, envelope.seq)]
+            envelope: rows.AnyRow = salvage(line, rows.AnyRow)
+            if (kind := ROW_TYPES.get(envelope.type)) is None:
+                return [] if envelope.time is None else [SkippedRow(envelope.time, None, envelope.seq)]
+            try:
+                return [row_decoder.decode(line)]
+            except (msgspec.ValidationError, UnicodeDecodeError):
+                stand_ins = {"time": previous.time} if previous and envelope.type in _COUNTED else {}
+                row = salvage(line, kind, **stand_ins)
+                self._problem(ProblemKind.BAD_LINE, f"a row {where} has a value of the wrong kind, which is left out")
+                return [row]
         except RecursionError:
             self._problem(ProblemKind.TOO_DEEP, f"a row {where} is nested past the limit of about 900 levels")
         except UnicodeDecodeError:

@@ -35,6 +35,7 @@ class Reason(Part):
     kind: str = ""
     error: Failure | str | None = None
     failure: Failure | None = None
+    code: Any = None  # early v0 has no nested failure
 
 
 class Tokens(Part):
@@ -45,17 +46,26 @@ class Tokens(Part):
     reasoning_tokens: Count | None = None
 
 
+class Response(Part):
+    response_model: str | None = None
+
+
+class ReplayState(Response):
+    response: Response | None = None
+
+
 class Source(Part):
     kind: str = ""
     plugin: str | None = None
     call_id: str = ""
     provider: str = ""
     model: str = ""
+    replay_state: ReplayState | str | list[Raw] | None = None  # each provider's adapter has its own
 
 
 class Block(Part):
     type: str = ""
-    text: Raw = NOTHING  # reasoning is long, and never read
+    text: str = ""
 
 
 class Message(Part):
@@ -64,9 +74,14 @@ class Message(Part):
     source: Source | None = None
 
 
+class Steering(Message):
+    message: Message | None = None
+
+
 class Chunk(Part):
     type: str = ""
     reason: Reason | None = None
+    usage: Tokens | None = None
 
 
 class StreamEntry(Part):
@@ -80,30 +95,34 @@ class Answer(Part):
     usage: Tokens | None = None
     stream: tuple[StreamEntry, ...] = ()
     interrupted: bool = False
+    content: list[Block] | None = None  # early v0 has these two in place of `message`
+    provenance: Source | None = None
 
 
 class ResultBlock(Part):
-    """Output can be megabytes and is rarely needed, so it stays raw."""
-
-    text: Raw = NOTHING
-    content: Raw = NOTHING  # v0 to v3 nest the output one level down
+    text: str = ""
+    content: tuple[Block, ...] = ()  # v0 to v3 nest the output one level down
     is_error: bool = False
 
 
 class ResultMessage(Part):
-    source: Source
+    source: Source | None = None
+    tool_call_id: str = ""
     content: tuple[ResultBlock, ...] = ()
     is_error: bool = False
 
 
-class Result(Part):
-    message: ResultMessage
+class Result(ResultMessage):
+    """In early v0 it is the message itself."""
+
+    message: ResultMessage | None = None
+    call_id: str = ""
     error: Failure | None = None
 
 
 class Call(Part):
     call_id: str
-    name: str
+    name: str = ""
     arguments: str = ""
 
 
@@ -115,7 +134,7 @@ class Arguments(Part):
 class NestedCall(Part):
     sub_call_id: str
     parent_call_id: str
-    name: str
+    name: str = ""
     arguments: Any = None
 
 
@@ -135,6 +154,18 @@ class Place(Part):
 class Route(Part):
     provider: str = ""
     model: str = ""
+
+
+class Tool(Part):
+    name: str = ""
+
+
+class Request(Part):
+    tools: tuple[Tool, ...] = ()
+
+
+class RequestHeader(Part):
+    header: Request | None = None
 
 
 class Retry(Part):

@@ -28,7 +28,7 @@ class Dsh:
     shares_text_unasked = True
 
     def default_homes(self) -> list[Path]:
-        return [Path(os.path.expanduser(os.environ.get("DSH_HOME") or "~/.dsh"))]
+        return [Path(os.path.expanduser(os.environ.get("DSH_HOME", "").strip() or "~/.dsh"))]
 
     def log_name(self, file_name: str) -> LogName | None:
         if (match := _LOG_NAME.fullmatch(file_name)) is None:
@@ -55,7 +55,7 @@ class Dsh:
     def check(self, home: Path) -> Iterator[Finding]:
         if os.path.exists(home / SQLITE_STORE) or os.path.exists(home.parent / SQLITE_STORE):
             fact = f"dsh's SQLite store ({SQLITE_STORE.as_posix()}) is not read, so its sessions are not seen"
-            yield Finding(Level.WARN, "home", fact, "Switch dsh back to its default, JSONL session logs.")
+            yield Finding(Level.WARN, "home", fact, "Take `storage: sqlite` out of dsh's session persistence settings.")
 
 
 @lru_cache(64)

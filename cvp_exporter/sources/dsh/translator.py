@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, Protocol, TypeVar
+from zlib import crc32
 
 import msgspec
 from msgspec import Raw, json
@@ -12,16 +13,16 @@ from msgspec import Raw, json
 from cvp_exporter import events as ev
 from cvp_exporter.events import CAPTURE_CHARS, EXCERPT_CHARS, PROMPT_CHARS
 from cvp_exporter.sources.dsh import rows, vocabulary
-from cvp_exporter.sources.dsh.vocabulary import clean_provider
+from cvp_exporter.sources.dsh.vocabulary import TOOL_KINDS, clean_provider
 from cvp_exporter.sources.lenient import lenient
 from cvp_exporter.sources.names import call_id as _call_id
 from cvp_exporter.sources.names import clean, error_code
 
-_SHELL, _DELEGATE, _OTHER = ev.ToolKind.SHELL, ev.ToolKind.DELEGATE, ev.ToolKind.OTHER  # an enum's members are slow
+# An enum's members are slow to look up.
+_SHELL, _DELEGATE, _OTHER, _ERROR = ev.ToolKind.SHELL, ev.ToolKind.DELEGATE, ev.ToolKind.OTHER, ev.EndReason.ERROR
 _STARTED_CHILD = re.compile(r"started subagent ([\w.~-]{1,128})")
 _arguments = lenient(rows.Arguments, rows.Arguments())
-_text = lenient(str, "")
-_nested_blocks = lenient(tuple[rows.ResultBlock, ...], ())
+_NO_USAGE = ev.Usage()
 
 
 class Row(Protocol):
@@ -54,47 +55,78 @@ class Translator:
 
     def __init__(self, detail: ev.Detail) -> None:
         self.seed_ended = False
-        self._capture = detail is ev.Detail.CONTENT
+        self.offered: set[int] = set()  # checksums of the names of tools that plugins added
+        self.unanswered: ev.StepEnded | None = None  # held back until the next row tells why
+        self._prompt_chars = (0, PROMPT_CHARS, CAPTURE_CHARS)[detail]
+        self._excerpt_chars = (0, EXCERPT_CHARS, EXCERPT_CHARS)[detail]
+        self._text_chars = (0, EXCERPT_CHARS, CAPTURE_CHARS)[detail]
+        self._argument_chars = (0, 0, CAPTURE_CHARS)[detail]
+        self._asking = self._answered = False
         self._first_chunk_ms: int | None = None  # v0 and v1 log a stream as rows of its own
         self._finish: str | None = None
+        self._tokens: rows.Tokens | None = None
         self._delegations: set[str] = set()
+
+    def explain(self, row: Row) -> list[ev.Event]:
+        """The end of a step whose request got no answer. v0 logs a crash, a failure and a cancellation alike."""
+        ended, self.unanswered = self.unanswered, None
+        assert ended is not None
+        event = self._turn_end(row) if TRANSLATIONS[type(row)] is Translator._turn_end else None
+        error_type = event.error_type if isinstance(event, ev.TurnEnded) else None
+        if isinstance(event, ev.TurnEnded) and event.reason is ev.EndReason.INTERRUPTED:
+            if self._tokens is None:
+                return [ended]
+            error_type = str(event.reason)
+        return [self._failed(ended.time_ms, error_type), ended]
 
     @reads(rows.Place, "turn/start")
     def _turn_start(self, row: Row) -> ev.Event:
+        self._asking, self._tokens = False, None
         return ev.TurnStarted(row.time, row.data.turn)
 
     @reads(rows.Place, "turn/end")
     def _turn_end(self, row: Row) -> ev.Event:
         reason: rows.Reason = row.data.reason or rows.Reason()
         ended = vocabulary.END_REASONS.get(reason.kind, ev.EndReason.OTHER)
-        error_type = _error_type(reason.error or reason.failure) if ended is ev.EndReason.ERROR else None
-        return ev.TurnEnded(row.time, row.data.turn, ended, error_type)
+        failure = reason.error or reason.failure or rows.Failure(reason.code)
+        return ev.TurnEnded(row.time, row.data.turn, ended, _error_type(failure) if ended is _ERROR else None)
 
     @reads(rows.Place, "step/start")
     def _step_start(self, row: Row) -> ev.Event:
-        self._first_chunk_ms = self._finish = None
-        self._delegations.clear()
+        self._first_chunk_ms = self._finish = self._tokens = None
+        self._asking, self._answered = True, False
+        if self._delegations:
+            self._delegations.clear()
         return ev.StepStarted(row.time, row.data.turn, row.data.step)
 
     @reads(rows.Place, "step/end")
-    def _step_end(self, row: Row) -> ev.Event:
-        return ev.StepEnded(row.time, row.data.turn, row.data.step)
+    def _step_end(self, row: Row) -> ev.Event | None:
+        ended = ev.StepEnded(row.time, row.data.turn, row.data.step)
+        if not self._asking:
+            return ended
+        self.unanswered, self._asking = ended, False
+        return None
 
-    @reads(rows.Message, "user/message")
+    @reads(rows.Steering, "user/message", "steering/message")
     def _message(self, row: Row) -> ev.Event | None:
-        message: rows.Message = row.data
-        if isinstance(row.surface_op, dict) or message.source is None:
+        message: rows.Message = row.data.message or row.data
+        if type(row.surface_op) is dict or (source := message.source) is None:
             return None
-        if message.source.kind == "user":
-            text = "\n".join([_text(block.text) for block in message.content if block.type == "text"])
-            return ev.Prompted(row.time, text[: CAPTURE_CHARS if self._capture else PROMPT_CHARS], len(text))
-        if (message.source.plugin or message.source.kind.removeprefix("plugin:")) == vocabulary.ANCHOR_PLUGIN:
+        text = "\n".join([block.text for block in message.content if block.type == "text"])
+        if source.kind in vocabulary.PERSONS_MESSAGES:
+            return ev.Prompted(row.time, text[: self._prompt_chars], len(text))
+        if (source.plugin or source.kind.removeprefix("plugin:")) == vocabulary.ANCHOR_PLUGIN:
             return ev.SoftCut(row.time, message.id)
-        return ev.Notified(row.time)
+        return ev.Notified(row.time, text[: self._excerpt_chars] if source.kind == vocabulary.SKILL_MESSAGE else "")
 
     @reads(rows.Route, "request/context")
     def _route(self, row: Row) -> ev.Event:
         return ev.ModelSelected(row.time, clean_provider(row.data.provider), clean(row.data.model))
+
+    @reads(rows.RequestHeader, "request/header")
+    def _request_header(self, row: Row) -> None:
+        if (header := row.data.header) is not None:
+            self.offered = {crc32(tool.name.encode()) for tool in header.tools if tool.name not in TOOL_KINDS}
 
     @reads(Raw, "text-chunks", "reasoning-chunks", "tool-call-chunks", packed=True)
     def _packed_chunks(self, row: Row) -> None:
@@ -108,59 +140,79 @@ class Translator:
             if chunk.reason.kind == "error":
                 return self._failed(row.time, _error_type(chunk.reason.failure))
             self._finish = chunk.reason.kind
+        elif chunk.usage is not None:
+            self._tokens = chunk.usage
         elif self._first_chunk_ms is None and chunk.type.endswith("-delta"):
             self._first_chunk_ms = row.time
         return None
 
-    def _read_stream(self, stream: Sequence[rows.StreamEntry]) -> rows.Reason | None:
+    def _read_stream(self, answer: rows.Answer) -> rows.Reason | None:
+        stream = answer.stream
         for entry in stream:
             if entry.chunk is None or entry.chunk.type.endswith("-delta"):
                 self._first_chunk_ms = entry.time0 or entry.time
                 break
+        if answer.usage is not None:
+            self._tokens = answer.usage
+        else:
+            self._tokens = next((e.chunk.usage for e in reversed(stream) if e.chunk and e.chunk.usage), self._tokens)
         return stream[-1].chunk.reason if stream and stream[-1].chunk else None
 
     def _failed(self, time_ms: int, error_type: str | None) -> ev.Event:
-        first_chunk_ms, self._first_chunk_ms = self._first_chunk_ms, None
-        return ev.RequestFailed(time_ms, error_type, first_chunk_ms)
+        usage = _usage(self._tokens)
+        event = ev.RequestFailed(time_ms, error_type, self._first_chunk_ms, None if usage == _NO_USAGE else usage)
+        self._first_chunk_ms, self._tokens, self._asking = None, None, False
+        return event
 
     @reads(rows.Answer, "assistant/attempt")
     def _attempt(self, row: Row) -> ev.Event:
-        reason = self._read_stream(row.data.stream)
+        reason = self._read_stream(row.data)
         return self._failed(row.time, _error_type(reason.failure) if reason and reason.kind == "error" else None)
 
     @reads(rows.Answer, "assistant/message")
     def _reply(self, row: Row) -> ev.Event | None:
-        answer: rows.Answer = row.data
-        if isinstance(row.surface_op, dict) or answer.message is None:
+        if type(row.surface_op) is dict:  # an old answer, logged again by compaction
             return None
-        reason = self._read_stream(answer.stream)
+        answer: rows.Answer = row.data
+        message = answer.message or rows.Message("", answer.content or [], answer.provenance)
+        reason = self._read_stream(answer)
         finish = "aborted" if answer.interrupted else reason.kind if reason else self._finish
-        text, calls = "", 0
-        for block in answer.message.content:
-            if block.type == "tool-call":
+        text, thinking, calls = "", "", 0
+        for block in message.content:
+            if (kind := block.type) == "tool-call":
                 calls += 1
-            elif block.type == "text":
-                text += _text(block.text)
-        source = answer.message.source or rows.Source()
-        first_chunk_ms, self._first_chunk_ms = self._first_chunk_ms, None
-        return ev.Replied(
+            elif kind == "text":
+                text += block.text
+            elif kind == "reasoning" and not thinking:
+                thinking = block.text[: self._excerpt_chars]
+        source = message.source or rows.Source()
+        state = source.replay_state
+        served = (state.response or state).response_model if type(state) is rows.ReplayState else None
+        event = ev.Replied(
             row.time,
             vocabulary.FINISH_REASONS.get(finish or ""),
-            _usage(answer.usage),
-            first_chunk_ms,
+            _usage(self._tokens),
+            self._first_chunk_ms,
             clean_provider(source.provider),
             clean(source.model),
-            text[: CAPTURE_CHARS if self._capture else EXCERPT_CHARS],
+            text[: self._text_chars],
             len(text),
             calls,
+            clean(served) if served else "",
+            thinking,
         )
+        self._first_chunk_ms = self._tokens = None
+        self._asking, self._answered = False, True
+        return event
 
     @reads(rows.Retry, "llm/retry")
     def _retry(self, row: Row) -> ev.Event:
+        self._asking = False
         return ev.RetryScheduled(row.time, row.data.retry, row.data.delay_ms, _error_type(row.data.failure))
 
     @reads(Raw, "llm/retry-started")
     def _retry_started(self, row: Row) -> ev.Event:
+        self._asking = True
         return ev.RetryStarted(row.time)
 
     @reads(rows.Call, "tool/call")
@@ -175,34 +227,38 @@ class Translator:
         return self._started(row.time, call.sub_call_id, call.name, arguments, _call_id(call.parent_call_id))
 
     def _started(self, time_ms: int, call_id: str, name: str, arguments: str, parent_id: str | None) -> ev.Event:
-        kind = vocabulary.TOOL_KINDS.get(name, _OTHER)
-        subject = ""
+        kind = TOOL_KINDS.get(name)
+        subject = label = ""
         if kind is _SHELL:
-            subject = _arguments(arguments).command
+            given = _arguments(arguments)
+            subject, label = given.command, given.description[: self._excerpt_chars]
         elif kind is _DELEGATE:
             subject = _arguments(arguments).description
+            label = subject[: self._excerpt_chars]
             self._delegations.add(call_id)
-        # A model words the description of one command differently each time.
-        fingerprint = hash((name, subject if subject and kind is _SHELL else arguments))
         return ev.ToolStarted(
             time_ms,
             _call_id(call_id),
-            clean(name),
-            kind,
-            fingerprint,
+            name if kind else clean(name),
+            kind or _OTHER,
+            # A model words the description of one command differently each time.
+            hash((name, subject if subject and kind is _SHELL else arguments)),
             len(arguments),
             subject[:EXCERPT_CHARS],
             parent_id,
-            arguments[:CAPTURE_CHARS] if self._capture else "",
+            arguments[: self._argument_chars],
+            kind is not None or crc32(name.encode()) in self.offered,
+            label,
         )
 
     @reads(rows.Result, "tool/result")
     def _result(self, row: Row) -> ev.Event | None:
-        if isinstance(row.surface_op, dict):  # an old result, logged again by compaction
+        if type(row.surface_op) is dict:  # an old result, logged again by compaction
             return None
-        message: rows.ResultMessage = row.data.message
+        message: rows.ResultMessage = row.data.message or row.data
+        call_id = (message.source and message.source.call_id) or message.tool_call_id or row.data.call_id
         failed = message.is_error or (bool(message.content) and message.content[0].is_error)
-        return self._ended(row, message.source.call_id, failed, message.content)
+        return self._ended(row, call_id, failed, message.content)
 
     @reads(rows.NestedResult, "tool/ptc-dispatch", "tool/code-dispatch")
     def _nested_result(self, row: Row) -> ev.Event:
@@ -210,9 +266,21 @@ class Translator:
 
     def _ended(self, row: Row, call_id: str, failed: bool, content: Sequence[rows.ResultBlock]) -> ev.Event:
         error_type = _error_type(row.data.error) if failed else None
-        started = _STARTED_CHILD.match(_output(content)) if call_id in self._delegations else None
-        output = _output(content)[:CAPTURE_CHARS] if self._capture else ""
-        return ev.ToolEnded(row.time, _call_id(call_id), error_type, started[1] if started else None, output)
+        output = ""
+        for block in content:
+            output += block.text
+            for nested in block.content:
+                output += nested.text
+        started = _STARTED_CHILD.match(output) if call_id in self._delegations else None
+        return ev.ToolEnded(
+            row.time,
+            _call_id(call_id),
+            error_type,
+            started[1] if started else None,
+            output[: self._text_chars],
+            len(output),
+            error_type not in vocabulary.ERRORS_OF_ANY_NAME,
+        )
 
     @reads(rows.Job, "job/registered")
     def _job_registered(self, row: Row) -> ev.Event | None:
@@ -248,8 +316,9 @@ class Translator:
 
     @reads(rows.Compaction, "compaction/end", "compact/end")
     def _compaction_end(self, row: Row) -> ev.Event:
-        self._first_chunk_ms = None
-        return ev.CompactionEnded(row.time, clean(row.data.compaction_id), row.data.error != rows.NOTHING)
+        failed = row.data.error != rows.NOTHING
+        self._first_chunk_ms, self._asking = None, self._asking or not (failed or self._answered)
+        return ev.CompactionEnded(row.time, clean(row.data.compaction_id), failed)
 
     @reads(rows.Descriptor, "subagent/descriptor")
     def _descriptor(self, row: Row) -> ev.Event:
@@ -259,17 +328,14 @@ class Translator:
     def _seed_end(self, row: Row) -> None:
         self.seed_ended |= row.data.inherited
 
-    # Declared only because skipping a common row this way is quicker than failing on its unknown type.
-    @reads(Raw, "agent/inbox/spliced", "request/header", "system/message", "session-log-deepseek/delivery-accepted")
+    @reads(Raw, *vocabulary.IGNORED_ROWS)
     def _ignored(self, row: Row) -> None:
         return None
 
 
-SkippedRow: Callable[..., Row] = next(
-    row for row, translate in TRANSLATIONS.items() if translate is Translator._ignored
-)
-KNOWN_TYPES = {row.__struct_config__.tag for row in TRANSLATIONS}  # type: ignore[attr-defined]
-decode_row: Callable[[bytes], Row] = json.Decoder(reduce(operator.or_, TRANSLATIONS)).decode
+ROW_TYPES: dict[str, Callable[..., Row]] = {row.__struct_config__.tag: row for row in TRANSLATIONS}  # type: ignore[attr-defined]
+SkippedRow = ROW_TYPES[vocabulary.IGNORED_ROWS[0]]
+row_decoder: json.Decoder[Row] = json.Decoder(reduce(operator.or_, TRANSLATIONS))
 
 
 def _error_type(failure: rows.Failure | str | None) -> str:
@@ -286,7 +352,3 @@ def _usage(tokens: rows.Tokens | None) -> ev.Usage | None:
     read, written = tokens.cache_read_tokens or 0, tokens.cache_write_tokens or 0
     whole_prompt = (tokens.input_tokens or 0) + read + written
     return ev.Usage(whole_prompt, tokens.output_tokens or 0, read, written, tokens.reasoning_tokens or 0)
-
-
-def _output(content: Sequence[rows.ResultBlock]) -> str:
-    return "".join(_text(block.text) or _output(_nested_blocks(block.content)) for block in content)
