@@ -1,130 +1,190 @@
-"""Follow the logs that have something new, session by session."""
+"""Follow the logs that change, each file on its own, and tell when an open turn is over."""
 
+import os
+import traceback
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
-from weakref import WeakValueDictionary
 
-from cvp_exporter.events import Event, SessionInfo
+from cvp_exporter.clock import Clock
 from cvp_exporter.sources.catalog import Catalog
-from cvp_exporter.sources.dsh.homes import LogFile
-from cvp_exporter.sources.dsh.liveness import Liveness
-from cvp_exporter.sources.dsh.reader import LogReader, Position
-from cvp_exporter.sources.problems import Report
+from cvp_exporter.sources.endings import Endings, Fate
+from cvp_exporter.sources.problems import Problem, ProblemKind, Report
+from cvp_exporter.sources.protocol import Holder, LogFile
+from cvp_exporter.sources.reader import LogReader
+from cvp_exporter.turns.clock import ABANDONED_MS
 from cvp_exporter.turns.fold import SessionFold
+from cvp_exporter.turns.state import Turn
 
-MAX_IDLE_SESSIONS = 500  # one that is dropped and then resumed is folded again from its start
-GONE_MS = 5000  # a log that vanishes for this long was deleted, not moved
-RETRY_MS = 10_000  # for a file that could not be read
+MAX_IDLE = 300  # one that is dropped and then resumed is folded again from its start
+CONFIRM_MS = 200  # a writer may let go of its lock for a moment
+STILL_MS = 600_000  # an old log that changed more recently may be a copy that is under way
+RETRY_MS = 10_000  # mending a file's permissions changes neither its size nor its time
+RETRY_FAULT_MS = 600_000
 
 
-class Folding(Protocol):
+class Reading(Protocol):
     @property
-    def fold(self) -> SessionFold: ...
+    def reader(self) -> LogReader: ...
+    @property
+    def fold(self) -> SessionFold | None: ...
 
 
-S = TypeVar("S", bound=Folding)
+R = TypeVar("R", bound=Reading)
 
 
-class Followed(Generic[S]):
-    """One session, which may be on disk more than once."""
+class Followed(Generic[R]):
+    """Times are on the steady clock."""
 
-    def __init__(self, key: str, state: S, position: Position) -> None:
-        self.key = key
-        self.state = state
-        self.files: dict[str, tuple[LogFile, LogReader]] = {}  # by place, each as it was before its last read
-        self.heard_ms = 0
-        self.gone_since_ms: int | None = None
-        self._position = position  # kept alive while no file is being read, so that a moved log repeats nothing
+    def __init__(self, log: LogFile, reading: R, now_ms: int) -> None:
+        self.log = log  # as it was before its last read began
+        self.reading = reading
+        self.changed_ms = now_ms
+        self.away = False
+        self.dead_since_ms: int | None = None
+        self.closed: tuple[str, int] | None = None  # the turn that we ended, and how far it had come
+
+    @property
+    def open_turn(self) -> Turn | None:
+        turn = self.reading.fold.turn if self.reading.fold else None
+        return None if turn is None or self.closed == (turn.uid, turn.last_ms) else turn
 
 
-class Followers(Generic[S]):
+class Followers(Generic[R]):
+    """`forgotten` is told of each reading that is given up, because its file was rewritten or has long been idle."""
+
     def __init__(
         self,
         catalog: Catalog,
-        liveness: Liveness,
+        endings: Endings,
+        clock: Clock,
         report: Report,
-        open_session: Callable[[SessionInfo, str], S],
-        capture: bool = False,
+        begin: Callable[[LogFile], R],
+        forgotten: Callable[[R], None] = lambda reading: None,
     ) -> None:
         self.unread: dict[str, None] = {}  # places, in the order in which they changed
-        self.sessions: dict[str, Followed[S]] = {}  # least recently read first
-        self._catalog, self._liveness, self._report = catalog, liveness, report
-        self._open_session = open_session
-        self._capture = capture
-        self._readers: dict[str, LogReader] = {}
-        self._by_place: dict[str, Followed[S]] = {}
-        self._positions: WeakValueDictionary[str, Position] = WeakValueDictionary()
-        self._failed: dict[str, int | None] = {}
+        self.following: dict[str, Followed[R]] = {}  # by place, least recently read first
+        self.confirm_ms = CONFIRM_MS
+        self.doubting = False  # a holder has gone, and another look is due
+        self._catalog, self._endings, self._clock, self._report = catalog, endings, clock, report
+        self._begin, self._forgotten = begin, forgotten
+        self._retry_at: dict[str, int] = {}
+        self._faulty: set[str] = set()
 
     def notice(self, places: Iterable[str]) -> None:
-        self.unread.update(dict.fromkeys(places))
+        self.unread.update((place, None) for place in places if place not in self._faulty)
 
-    def at(self, place: str) -> Followed[S] | None:
-        return self._by_place.get(place)
-
-    def read(self, place: str) -> tuple[Followed[S] | None, list[Event] | None]:
-        """One block's events. None for the events means that the log is read to its end."""
-        log, reader = self._catalog.logs.get(place), self._readers.get(place)
+    def take(self, place: str) -> Followed[R] | None:
+        """An unread log, ready to be read. Call `reached_end` when its reader gives nothing more."""
+        log, followed = self._catalog.logs.get(place), self.following.get(place)
         if log is None:
-            self._release(place)
             del self.unread[place]
-            return None, None
-        if reader is None or reader.path != log.path:
-            reader = self._readers[place] = LogReader(log.path, self._report, self._positions, self._capture)
-        events = reader.read()
-        if events is None:
+            if followed is not None:
+                followed.away, followed.changed_ms = True, self._clock.steady_ms()
+            return None
+        if followed is None or followed.log.path != log.path or followed.reading.reader.rewritten:
+            self._forget(place)
+            followed = Followed(log, self._begin(log), self._clock.steady_ms())
+        elif followed.log != log:
+            followed.log, followed.changed_ms, followed.dead_since_ms = log, self._clock.steady_ms(), None
+        followed.away = False
+        self.following.pop(place, None)
+        self.following[place] = followed
+        return followed
+
+    def reached_end(self, followed: Followed[R]) -> bool:
+        """False if the file turned out to be unreadable, or rewritten, in which case it stays unread."""
+        reader, place = followed.reading.reader, followed.log.place
+        if not reader.rewritten:
             del self.unread[place]
-            if reader.failed:
-                self._failed[place] = None
-        if (info := reader.session) is None:
-            if events is None:
-                del self._readers[place]
-            return None, events
-        followed = self.sessions.pop(info.key, None)
-        if followed is None:
-            followed = Followed(info.key, self._open_session(info, place), self._positions[info.key])
-        if (before := self._by_place.get(place)) is not None and before is not followed:
-            del before.files[place]
-        self.sessions[info.key] = self._by_place[place] = followed
-        followed.files[place], followed.gone_since_ms = (log, reader), None
-        if events is None:
-            followed.heard_ms = max(followed.heard_ms, reader.last_ms)
-        return followed, events
+        if reader.failed:
+            self._retry_at[place] = self._clock.steady_ms() + RETRY_MS
+        return not (reader.rewritten or reader.failed)
 
-    def is_over(self, followed: Followed[S], now_ms: int) -> bool:
-        """Whether the process behind this session is gone, and all that it wrote has been read."""
-        if not followed.files:
-            followed.gone_since_ms = followed.gone_since_ms or now_ms
-            return abs(now_ms - followed.gone_since_ms) >= GONE_MS and not self.unread
-        return all(
-            place not in self.unread and not reader.failed and self._liveness.is_over(log, followed.heard_ms, now_ms)
-            for place, (log, reader) in followed.files.items()
-        )
+    @contextmanager
+    def isolated(self, place: str) -> Iterator[None]:
+        """A fault of ours costs this log alone, for a while."""
+        try:
+            yield
+        except Exception as error:
+            self._report(fault(self._catalog.logs[place].path if place in self._catalog.logs else place, error))
+            self._faulty.add(place)
+            self._retry_at[place] = self._clock.steady_ms() + RETRY_FAULT_MS
+            self.unread.pop(place, None)
+            self._forget(place)
 
-    def with_open_turn(self) -> Iterator[Followed[S]]:
-        return (followed for followed in list(self.sessions.values()) if followed.state.fold.turn is not None)
+    def open_turns(self) -> Iterator[tuple[Followed[R], Turn]]:
+        for followed in list(self.following.values()):
+            if (turn := followed.open_turn) is not None:
+                yield followed, turn
 
-    def retry_unreadable(self, now_ms: int) -> None:
-        """Mending a file's permissions changes neither its size nor its time."""
-        for place, since_ms in list(self._failed.items()):
-            if since_ms is None:
-                self._failed[place] = now_ms
-            elif abs(now_ms - since_ms) >= RETRY_MS:
-                del self._failed[place]
-                self.notice([place])
+    def judge_all(self) -> Iterator[tuple[Followed[R], Turn, Fate, Holder | None]]:
+        """Each open turn's fate. It is DEAD or ABANDONED only when that is certain; the turn then counts as closed."""
+        self.doubting, now_ms = False, self._clock.steady_ms()
+        for followed, turn in self.open_turns():
+            fate, holder = Fate.UNKNOWN, None
+            with self.isolated(followed.log.place):
+                fate, holder = self.judge(followed, turn)
+                if fate is Fate.DEAD and followed.dead_since_ms is None:
+                    followed.dead_since_ms = now_ms
+                elif fate is not Fate.DEAD:
+                    followed.dead_since_ms = None
+                if fate in (Fate.DEAD, Fate.ABANDONED):
+                    fate = fate if self._is_certain(followed, turn, now_ms) else Fate.UNKNOWN
+            if fate in (Fate.DEAD, Fate.ABANDONED):
+                followed.closed = turn.uid, turn.last_ms
+            if self.following.get(followed.log.place) is followed:
+                yield followed, turn, fate, holder
 
-    def drop_idle(self, may_go: Callable[[S], bool] = lambda state: True) -> None:
-        if len(self.sessions) <= MAX_IDLE_SESSIONS:
-            return
-        idle = [each for each in self.sessions.values() if each.state.fold.turn is None]
-        for followed in idle[:-MAX_IDLE_SESSIONS]:
-            if may_go(followed.state) and not any(place in self.unread for place in followed.files):
-                del self.sessions[followed.key]
-                self._positions.pop(followed.key, None)
-                for place in list(followed.files):
-                    self._release(place)
+    def judge(self, followed: Followed[R], turn: Turn) -> tuple[Fate, Holder | None]:
+        reader, now_ms = followed.reading.reader, self._clock.wall_ms()
+        if followed.away:
+            return Fate.ABANDONED if now_ms - turn.last_ms + turn.shift_ms >= ABANDONED_MS else Fate.UNKNOWN, None
+        if reader.failed or reader.rewritten:
+            return Fate.UNKNOWN, None
+        return self._endings.judge(followed.log, reader.decoder.version, turn, now_ms)
 
-    def _release(self, place: str) -> None:
-        self._readers.pop(place, None)
-        if (followed := self._by_place.pop(place, None)) is not None:
-            del followed.files[place]
+    def _is_certain(self, followed: Followed[R], turn: Turn, now_ms: int) -> bool:
+        if followed.dead_since_ms is None:
+            if now_ms - followed.changed_ms < STILL_MS:
+                return False
+        elif now_ms - followed.dead_since_ms < self.confirm_ms:
+            self.doubting = True
+            return False
+        name = followed.log.name
+        if any(os.path.basename(place) == name for place in self.unread):
+            return False
+        return not any(self._outlives(other, followed, turn) for other in self.following.values())
+
+    def _outlives(self, other: Followed[R], followed: Followed[R], turn: Turn) -> bool:
+        """Whether another copy of this log knows better."""
+        if other is followed or other.reading.fold is None or other.reading.fold.session.key != turn.session.key:
+            return False
+        theirs = other.open_turn
+        if theirs is None or theirs.uid != turn.uid:
+            return False
+        return theirs.last_ms > turn.last_ms or self.judge(other, theirs)[0] is Fate.ALIVE
+
+    def tidy(self) -> None:
+        """Try failed logs again when it is time, and let idle ones go."""
+        now_ms = self._clock.steady_ms()
+        for place in [place for place, at_ms in self._retry_at.items() if at_ms <= now_ms]:
+            del self._retry_at[place]
+            self._faulty.discard(place)
+            self.notice([place])
+        if len(self.following) > MAX_IDLE:
+            idle = [place for place, each in self.following.items() if not (each.open_turn or place in self.unread)]
+            for place in idle[:-MAX_IDLE]:
+                self._forget(place)
+
+    def _forget(self, place: str) -> None:
+        if (followed := self.following.pop(place, None)) is not None:
+            self._forgotten(followed.reading)
+
+
+def fault(path: str, error: Exception) -> Problem:
+    """Where it was raised, but not its message, which may quote the log."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+    cause = f"skipped because of a fault in cvp-exporter ({type(error).__name__} at {where}); please report it"
+    return Problem(path, ProblemKind.INTERNAL, cause)
