@@ -8,9 +8,13 @@ import click
 
 from cvp_exporter.cli import options
 from cvp_exporter.clock import wall_clock
+from cvp_exporter.learning.policy import Cause
 
 if TYPE_CHECKING:
+    from cvp_exporter.learning.trial import Trial
     from cvp_exporter.store.registry import Registry
+
+_OCCASIONS = {Cause.DRIFT: "After drift", Cause.HISTORY: "From a long history", Cause.MANUAL: "On request"}
 
 
 @click.group("model")
@@ -29,53 +33,63 @@ def _changing(state_dir: Path, model_dir: Path | None) -> Iterator["Registry"]:
         yield Registry(db, state_dir, Model.load(model_dir))
 
 
+def _when(time_ms: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(time_ms / 1000))
+
+
 @command.command("list")
 @options.state_dir
 @options.model
 def list_models(state_dir: Path, model_dir: Path | None) -> None:
-    """Show the models, newest first. A star marks the one in use."""
+    """Show the models and the trials, newest first. A star marks the model in use."""
     from cvp_exporter.forecast.model import Model
     from cvp_exporter.store import database
     from cvp_exporter.store.registry import Registry
 
     base = Model.load(model_dir)
-    current, lines = base.id, []
+    current, entries, trials = base.id, [], []
     if (state_dir / database.FILE_NAME).exists():
         with database.opened(state_dir, read_only=True) as db:
             registry = Registry(db, state_dir, base)
-            current = registry.current_id()
-            for entry in registry.entries():
-                when = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.promoted_ms / 1000))
-                stale = "" if entry.base == base.id else f", built on {entry.base}"
-                lines.append((entry.id, f"rebuilt {when} from {entry.turns} turns, loss {-entry.gain:+.1%}{stale}"))
-    lines.append((base.id, f"{'given' if model_dir else 'shipped'}, fitted on {base.manifest.provenance.turns} turns"))
-    for model_id, about in lines:
+            current, entries, trials = registry.current_id(), registry.entries(), registry.trials()
+    models = {
+        entry.id: f"rebuilt {_when(entry.promoted_ms)} from {entry.turns} turns, loss {-entry.gain:+.1%}"
+        + ("" if entry.base == base.id else f", built on {entry.base}")
+        for entry in entries
+    }
+    models[base.id] = f"{'given' if model_dir else 'shipped'}, fitted on {base.manifest.provenance.turns} turns"
+    for model_id, about in models.items():
         click.echo(f"{'*' if model_id == current else ' '} {model_id}  {about}")
+    if trials:
+        click.echo("\nTrials")
+    for record in trials:
+        click.echo(f"  {_when(record.time_ms)}  {_OCCASIONS[record.cause]}. {_told(record.trial, record.model)}")
+
+
+def _told(trial: "Trial", promoted: str | None) -> str:
+    return f"{trial.result.capitalize()}{f' {promoted}' if promoted else ''}: {trial.reason}."
 
 
 @command.command("rebuild")
 @options.state_dir
 @options.model
 @options.option("--turns", type=click.IntRange(1), default=500, help="How many of the latest turns to use.")
-def rebuild(state_dir: Path, model_dir: Path | None, turns: int) -> None:
-    """Fit a challenger to your turns, and promote it if it wins on the latest third."""
+@click.option("--cause", type=click.Choice([*map(str, Cause)]), default=Cause.MANUAL.value, hidden=True)
+def rebuild(state_dir: Path, model_dir: Path | None, turns: int, cause: str) -> None:
+    """Fit a challenger to your turns, and promote it if it wins on turns that it has not seen."""
     from cvp_exporter.errors import TooFewTurnsError
-    from cvp_exporter.learning.rebuild import MIN_TURNS, challenge
+    from cvp_exporter.learning.rebuild import challenge
+    from cvp_exporter.learning.trial import Finding
 
     with _changing(state_dir, model_dir) as registry:
-        examples = registry.examples()[-turns:]
-        trial = challenge(registry.base, registry.load(registry.current_id()), examples)
-        if trial is None:
-            raise TooFewTurnsError(
-                f"A rebuild needs {MIN_TURNS} scored turns, of which the last third are new to the current model. "
-                f"There are {len(examples)}."
-            )
-        result = f"its loss on unseen turns was {-trial.gain:+.1%} against the current model's"
-        if trial.won:
-            registry.promote(trial.challenger, trial.turns, trial.gain, wall_clock())
-            click.echo(f"Promoted {trial.challenger.id}: {result}.")
+        trial, winner = challenge(registry.base, registry.load(registry.current_id()), registry.examples()[-turns:])
+        if winner is None:
+            registry.record(trial, Cause(cause), wall_clock())
         else:
-            click.echo(f"Rejected the challenger: {result}, which is no clear win.")
+            registry.promote(winner, trial, Cause(cause), wall_clock())
+    if trial.finding is Finding.TOO_FEW:
+        raise TooFewTurnsError(_told(trial, None))
+    click.echo(_told(trial, winner.id if winner else None))
 
 
 @command.command("rollback")

@@ -18,6 +18,11 @@ class Estimate(Struct, frozen=True):
     value: float
     standard_error: float | None  # None from a single turn
 
+    @property
+    def margin(self) -> float | None:
+        """Half of its 95% interval."""
+        return None if self.standard_error is None else 1.96 * self.standard_error
+
 
 class Figures(Struct, frozen=True, omit_defaults=True):
     mae_s: float
@@ -32,6 +37,13 @@ class Figures(Struct, frozen=True, omit_defaults=True):
     interval_score: float | None = None
     width_s: float | None = None  # the median width
     width_factor: float | None = None  # the typical ratio of the bounds
+
+    @property
+    def error_factor(self) -> float:
+        return float(np.exp(self.log_error))
+
+    def estimate(self, name: str) -> Estimate:
+        return Estimate(getattr(self, name), self.standard_errors.get(name))
 
 
 class ChanceBin(Struct, frozen=True):

@@ -1,77 +1,93 @@
-"""An evaluation as plain tables and sentences, for the terminal and the HTML page alike."""
+"""An evaluation's detail as plain tables, for the terminal and the page alike."""
+
+from collections.abc import Callable
 
 from msgspec import Struct
 
-from cvp_exporter.offline.evaluation import Figures, Report
+from cvp_exporter.offline.evaluation import Group, Report
+from cvp_exporter.offline.figures import Chances, Estimate, Figures
+from cvp_exporter.offline.verdict import percent
 
-_HEADINGS = ["MAE", "Median error", "Bias", "Log error", "Within ±30%", "Under", "Overrun", "Coverage", "Width"]
-LEGEND = (
-    "Bias is forecast minus truth. Log error is the mean of |log(1 + forecast) - log(1 + truth)|. Under: the truth was "
-    "above the median (50% is right). Overrun: above the upper bound (10%). Coverage: inside the interval (80%). "
-    "Table and Counting are the log errors of the two baselines. By turn length the shares cannot be on target, "
-    "because long turns are by definition those that ran longer than expected."
-)
+BASELINES = {
+    "Table": "The median time that the training turns had left, given only the time elapsed and the steps done.",
+    "Counting": "The steps that your turns usually still take, or the plan's open items, times the recent step length.",
+}
 
 
 class Table(Struct, frozen=True):
+    title: str
     headings: list[str]
     rows: list[list[str]]
+    note: str = ""
 
 
-def _cells(figures: Figures) -> list[str]:
-    shares = figures.within_30pct, figures.underestimation, figures.overrun, figures.coverage
-    return [
-        *(f"{figures.mae_s:.0f} s", f"{figures.median_error_s:.0f} s", f"{figures.bias_s:+.0f} s"),
-        f"{figures.log_error:.3f}",
-        *("" if share is None else f"{share:.1%}" for share in shares),
-        "" if figures.width_s is None else f"{figures.width_s:.0f} s",
+def _number(estimate: Estimate, form: str = ".2f", unit: str = "") -> str:
+    margin = "" if estimate.margin is None else f" ± {estimate.margin:{form.lstrip('+')}}"
+    return f"{estimate.value:{form}}{margin}{unit}"
+
+
+_FIGURES: dict[str, tuple[str, Callable[[Estimate], str]]] = {
+    "Log error": ("log_error", _number),
+    "Mean error": ("mae_s", lambda estimate: _number(estimate, ".0f", " s")),
+    "Median error": ("median_error_s", lambda estimate: _number(estimate, ".0f", " s")),
+    "Bias": ("bias_s", lambda estimate: _number(estimate, "+.0f", " s")),
+    "Within 30%": ("within_30pct", percent),
+    "Under": ("underestimation", percent),
+    "Overrun": ("overrun", percent),
+    "Coverage": ("coverage", percent),
+    "Median width": ("width_s", lambda estimate: _number(estimate, ".0f", " s")),
+    "Interval score": ("interval_score", _number),
+}
+
+
+def _cell(figures: Figures, heading: str) -> str:
+    name, written = _FIGURES[heading]
+    return "" if getattr(figures, name) is None else written(figures.estimate(name))
+
+
+def _split(title: str, groups: dict[str, Group], note: str = "") -> Table:
+    ours = "Log error", "Under", "Coverage"
+    rows = [
+        [
+            name,
+            f"{group.turns:,}",
+            *(_cell(group.forecast, heading) for heading in ours),
+            *(f"{baseline.log_error:.2f}" for baseline in (group.survival_table, group.step_counting)),
+        ]
+        for name, group in groups.items()
     ]
+    return Table(title, ["", "Turns", *ours, *BASELINES], rows, note)
+
+
+def _chances(title: str, chances: Chances) -> Table:
+    rows = [[f"{each.chance:.0%}", percent(each.frequency), f"{each.share:.0%}"] for each in chances.bins]
+    note = (
+        f"Brier score {_number(chances.brier, '.3f')}, against {chances.brier_of_constant:.3f} for always giving "
+        "the overall frequency. Lower is better."
+    )
+    return Table(title, ["Chance given", "Happened", "Share of ticks"], rows, note)
 
 
 def tables(report: Report) -> list[Table]:
-    overall = report.overall
-    rivals = {
-        "Forecast": overall.forecast,
-        "Survival table": overall.survival_table,
-        "Step counting": overall.step_counting,
-    }
-    splits = {
-        "Turn length": report.by_turn_length,
-        "Elapsed": report.by_elapsed,
-        "Origin": report.by_origin,
-        "Confidence": report.by_confidence,
-    }
+    rivals = report.overall.forecast, report.overall.survival_table, report.overall.step_counting
     return [
-        Table(["Overall", *_HEADINGS], [[name, *_cells(figures)] for name, figures in rivals.items()]),
-        *(
-            Table(
-                [title, "Turns", *_HEADINGS, "Table", "Counting"],
-                [
-                    [
-                        *(name, str(group.turns), *_cells(group.forecast)),
-                        *(f"{group.survival_table.log_error:.3f}", f"{group.step_counting.log_error:.3f}"),
-                    ]
-                    for name, group in groups.items()
-                ],
-            )
-            for title, groups in splits.items()
+        Table(
+            "Overall",
+            ["", "Forecast", *BASELINES],
+            [[heading, *(_cell(figures, heading) for figures in rivals)] for heading in _FIGURES],
+            "Log error is the mean of |log(1 + forecast) - log(1 + truth)|. Bias is forecast minus truth. "
+            "Under: the truth was above the median (50% is right). Overrun: above the upper bound (10%). "
+            "Coverage: inside the interval (80%). The interval score adds its log width and ten times any miss.",
         ),
+        _split("By elapsed time", report.by_elapsed, "Under Table and Counting stand the baselines' log errors."),
+        _split("By origin", report.by_origin),
+        _split("By agent", report.by_agent),
+        _split("By confidence", report.by_confidence),
+        _split(
+            "By turn length",
+            report.by_turn_length,
+            "These shares cannot be on target: long turns are by definition those that ran longer than expected.",
+        ),
+        _chances("Ending within 1 minute", report.done_1m),
+        _chances("Ending within 5 minutes", report.done_5m),
     ]
-
-
-def headline(report: Report) -> str:
-    left_out = ", ".join(
-        f"{count} {reason.replace('_', ' ')}" for reason, count in sorted(report.unscored_turns.items())
-    )
-    return f"Model {report.model} on {report.scored_turns} completed turns." + (
-        left_out and f" Not scored: {left_out}."
-    )
-
-
-def caveat(report: Report) -> str | None:
-    if report.fitted_turns:
-        return (
-            f"The model was fitted on {report.fitted_turns} of these {report.scored_turns} turns, "
-            "so these figures are better than it will do on new ones."
-        )
-    return "With under 100 turns, these figures are mostly chance." if report.scored_turns < 100 else None
