@@ -1,22 +1,32 @@
-"""Lifelike homes for the speed benchmarks: real-looking text, stream rows, and one frame for each flush."""
+"""Lifelike homes for the speed benchmarks: real-looking text, stream rows, and one write for each flush."""
 
+import json
 import os
 import time
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from random import Random
 
+import zstandard
+
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.demo import tasks
-from cvp_exporter.demo.agent import Agent, Flush, frame
+from cvp_exporter.demo.agent import Agent, Flush
+from cvp_exporter.sources.dsh.writer import Row, frame
 
 DAY_MS = 86_400_000
 TEMPLATES = 100
+PROJECTS = 40
 V0_RUNS_PER_FRAME = 16  # chunks; v0 flushes a stream about four times a second
 
 
-def as_v0(rows: Flush) -> Iterator[Flush]:
-    """v0 logs each stream as rows of its own while it arrives, and nests a result's output one level down."""
+def rows_of(data: bytes) -> list[Row]:
+    return [json.loads(line) for line in zstandard.decompress(data, 1 << 22).splitlines()]
+
+
+def as_v0(rows: list[Row]) -> Iterator[list[Row]]:
+    """dsh v0 logs each stream as rows of its own while it arrives, and nests a result's output one level down."""
     for row in rows:
         data = row["data"]
         at = {key: data.get(key) for key in ("turn", "step")}
@@ -37,61 +47,83 @@ def as_v0(rows: Flush) -> Iterator[Flush]:
     yield [row for row in rows if row["type"] != "assistant/attempt"]
 
 
-def body(agent: Agent, turns: int, version: int = 4, actions: list[tasks.Action] | None = None) -> bytes:
-    frames = []
+def appended(session: Agent, flushes: Iterable[Flush]) -> list[bytes]:
+    return [write.data for flush in flushes for write in flush.writes if write.path == session.writer.path]
+
+
+def body(session: Agent, turns: int, actions: list[tasks.Action] | None = None) -> list[bytes]:
+    """What the next turns append to the session's log."""
+    writes = []
     for _ in range(turns):
-        for rows in agent.turn(actions):
-            frames += map(frame, as_v0(rows) if version == 0 else [rows])
-        agent.wait(60)
-    return b"".join(frames)
+        writes += appended(session, session.turn(actions))
+        session.wait(60)
+    return writes
 
 
-def put(home: Path, agent: Agent, data: bytes, number: int = 0, version: int = 4, age_days: float = 0) -> Path:
-    header = agent.header | {"id": f"{agent.id}-{number}", "version": version}
-    name = "session.v4.jsonl.zstd" if version else "session.jsonl.zstd"
-    path = home / "sessions" / f"--project-{number % 40}--" / header["id"] / name
-    path.parent.mkdir(parents=True)
-    path.write_bytes(frame([header]) + data)
+def put(home: Path, path: str, data: bytes, age_days: float = 0) -> Path:
+    (file := home / path).parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(data)
     if age_days:
-        os.utime(path, (time.time() - age_days * 86400,) * 2)
-    return path
+        os.utime(file, (time.time() - age_days * 86400,) * 2)
+    return file
 
 
-def history(home: Path, sessions: int, turns: int, version: int = 4, seed: int = 0, old_files: bool = True) -> Path:
-    """Past a hundred sessions, the logs repeat under other ids."""
+def history(
+    home: Path, sessions: int, turns: int, version: int = 4, seed: int = 0, old_files: bool = True, agent: str = "dsh"
+) -> Path:
+    """Past a hundred sessions, the logs repeat under other session ids. `version` is dsh's."""
     for template in range(min(sessions, TEMPLATES)):
-        age_days = 2 + template / 2
-        agent = Agent(Random(f"{seed}/{template}"), "project", wall_clock() - int(age_days * DAY_MS))
-        data = body(agent, turns, version)
+        age_days, project = 2 + template / 2, f"project-{template % PROJECTS}"
+        session = Agent.of(agent, Random(f"{seed}/{template}"), project, wall_clock() - int(age_days * DAY_MS))
+        first, *rest = body(session, turns)
+        if version == 0:
+            rest = [frame(rows) for data in rest for rows in as_v0(rows_of(data))]
+        old_id, path, data = session.writer.id[-36:], session.writer.path, b"".join(rest)
         for number in range(template, sessions, TEMPLATES):
-            put(home, agent, data, number, version, (age_days - 1) * old_files)
+            new_id = str(uuid.uuid5(uuid.UUID(old_id), str(number)))
+            if agent == "dsh":
+                copy = frame([rows_of(first)[0] | {"id": f"session-{new_id}", "version": version}]) + data
+                path = path if version else path.replace(".v4", "")
+            else:
+                copy = (first + data).replace(old_id.encode(), new_id.encode())
+            put(home, path.replace(old_id, new_id), copy, (age_days - 1) * old_files)
     return home
 
 
 class Running:
-    """A session in mid-turn, to which steps can be added now."""
+    """A session in mid-turn, to which steps can be added now. Its earlier turns were two months ago."""
 
-    def __init__(self, home: Path, seed: int, steps: int = 5, earlier: bytes = b"", earlier_turns: int = 0) -> None:
-        self.agent = agent = Agent(Random(f"live/{seed}"), "project", wall_clock() - 100 * steps - 1000, lambda _: 2)
-        agent.turns, self.steps = earlier_turns, 0
-        self._flushes = agent.turn([tasks.READ, tasks.EDIT, tasks.TEST] * (steps + 1000))
-        data = frame(next(self._flushes)) + b"".join(self._step() for _ in range(steps))
-        self.path = put(home, agent, earlier + data, seed)
-        self.id = self.path.parent.name
+    def __init__(self, home: Path, seed: int, steps: int = 5, earlier_turns: int = 0, agent: str = "dsh") -> None:
+        start_ms = wall_clock() - 100 * steps - 1000
+        created_ms = start_ms - 60 * DAY_MS * bool(earlier_turns)
+        self.agent = session = Agent.of(
+            agent, Random(f"live/{seed}"), "project", created_ms, lambda at_ms: 2 if at_ms >= start_ms else 1000
+        )
+        self.id, self.path = session.writer.id, put(home, session.writer.path, b"")
+        for _ in range(earlier_turns):
+            self._append(b"".join(body(session, 1)))
+        session.now_ms, self._earlier_steps = max(session.now_ms, start_ms), session.steps
+        self._flushes = session.turn([tasks.READ, tasks.EDIT, tasks.TEST] * (steps + 1000))
+        self._append(b"".join(self._step() for _ in range(steps + 1)))
+
+    @property
+    def steps(self) -> int:
+        """Those that have ended."""
+        return self.agent.steps - self._earlier_steps - 1
 
     def _step(self) -> bytes:
-        frames = []
-        for rows in self._flushes:
-            frames.append(frame(rows))
-            if rows[-1]["type"] == "step/start":
-                break
-        self.steps += 1
-        return b"".join(frames)
+        """Up to the first write of the next step."""
+        step, flushes = self.agent.steps, []
+        while self.agent.steps == step:
+            flushes.append(next(self._flushes))
+        return b"".join(appended(self.agent, flushes))
+
+    def _append(self, data: bytes) -> None:
+        with self.path.open("ab") as file:
+            file.write(data)
 
     def append_step(self) -> float:
         """When it was written."""
         self.agent.now_ms = max(self.agent.now_ms, wall_clock() - 200)
-        data = self._step()
-        with self.path.open("ab") as file:
-            file.write(data)
+        self._append(self._step())
         return time.perf_counter()

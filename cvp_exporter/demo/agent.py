@@ -1,172 +1,117 @@
-"""A simulated dsh session. It produces the rows that dsh v4 would log, flush by flush."""
+"""A simulated session: what it does, and when. Its source's writer puts that in the agent's own format."""
 
-import json
-import uuid
 from collections.abc import Callable, Iterator
 from math import log
-from pathlib import Path
 from random import Random
-from typing import Any
 
-import zstandard
+from msgspec import Struct
 
 from cvp_exporter.demo import tasks, text
+from cvp_exporter.events import ToolKind, Usage
+from cvp_exporter.sources.agents import SOURCES
+from cvp_exporter.sources.writing import Call, Reply, Write, Writer
 
-Row = dict[str, Any]
-Flush = list[Row]
+Stretch = Callable[[int], float]  # the log's milliseconds for one second of real work, at an instant of the log
 
-_MODELS = ("deepseek-v4-flash", "deepseek-v4-flash", "deepseek-v4-pro")
-_ZSTD = zstandard.ZstdCompressor(write_checksum=True, write_content_size=False)
+RETRY_S = 2
 
 
-def frame(rows: Flush) -> bytes:
-    lines = [json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n" for row in rows]
-    return _ZSTD.compress("".join(lines).encode())
+class Flush(Struct, frozen=True):
+    time_ms: int
+    writes: list[Write]
+
+
+def real_time(_: int) -> float:
+    return 1000
 
 
 class Agent:
-    """`stretch` gives the log's milliseconds for one second of real work, at an instant of the log."""
-
-    def __init__(
-        self,
-        random: Random,
-        workspace: str,
-        now_ms: int,
-        stretch: Callable[[int], float] = lambda _: 1000,
-        parent: "Agent | None" = None,
-    ) -> None:
-        self.random, self.workspace, self.now_ms, self._stretch = random, workspace, now_ms, stretch
-        self.id = ("" if parent else "session-") + self._new_id()
-        self.turns = 0
+    def __init__(self, writer: Writer, random: Random, now_ms: int, stretch: Stretch = real_time) -> None:
+        self.writer, self.now_ms = writer, now_ms
+        self.turns = self.steps = 0
         self.subagents: list[Agent] = []  # started, and not yet taken by whoever runs them
-        self.header: Row = {"type": "session", "version": 4, "id": self.id, "createdAt": now_ms}
-        self.header |= {"cwd": f"/demo/{workspace}", "isSeeded": False, "delegationDepth": int(parent is not None)}
-        if parent is not None:
-            self.header |= {"parentSession": parent.id, "origin": "subagent"}
-        self._route = {"provider": "deepseek-official", "model": random.choice(_MODELS)}
-        self._seq, self._context = -1, 9000
+        self._random, self._stretch = random, stretch
+        self._context = 9000
 
-    def path(self, home: Path) -> Path:
-        return home / "sessions" / f"--demo-{self.workspace}--" / self.id / "session.v4.jsonl.zstd"
+    @classmethod
+    def of(cls, agent: str, random: Random, workspace: str, now_ms: int, stretch: Stretch = real_time) -> "Agent":
+        """With the same `random`, every agent does the same work."""
+        writer = SOURCES[agent].writer(Random(f"{agent}/{random.random()}"), f"/demo/{workspace}", now_ms)
+        return cls(writer, random, now_ms, stretch)
 
-    def wait(self, median_s: float, spread: float = 0.7) -> None:
-        self.now_ms += 1 + round(self.random.lognormvariate(log(median_s), spread) * self._stretch(self.now_ms))
+    def wait(self, median_s: float, spread: float = 0.7) -> int:
+        self.now_ms += 1 + round(self._random.lognormvariate(log(median_s), spread) * self._stretch(self.now_ms))
+        return self.now_ms
 
-    def turn(self, actions: list[tasks.Action] | None = None) -> Iterator[Flush]:
-        """When a flush is yielded, `now_ms` is its time."""
-        random = self.random
-        prompt, invented = tasks.invent(random, "origin" in self.header)
+    def turn(self, actions: list[tasks.Action] | None = None, prompt: str = "") -> Iterator[Flush]:
+        """A turn of a person's, who may stop it unless its actions are given."""
+        invented_prompt, invented = tasks.invent(self._random)
+        words = f"{prompt or invented_prompt}\n{text.prose(self._random, 12 * len(invented))}"
+        return self._work(self.writer.prompt(self.now_ms, words), actions or invented, may_abort=actions is None)
+
+    def whole_turn(self) -> Iterator[Flush]:
+        """A turn, its subagents' work, and the turns that they wake, in order of time."""
+        flushes = list(self.turn())
+        while self.subagents:
+            child = self.subagents.pop()
+            flushes += child.turn(tasks.survey(self._random), tasks.SURVEY_PROMPT)
+            self.now_ms = max(self.now_ms, child.now_ms)
+            flushes += self._work(self.writer.wake(self.wait(0.2), child.writer.id), [tasks.READ, tasks.ANSWER])
+        return iter(sorted(flushes, key=lambda flush: flush.time_ms))
+
+    def _work(self, start: list[Write], actions: list[tasks.Action], may_abort: bool = False) -> Iterator[Flush]:
         self.turns += 1
-        message = self._message(
-            "user", [_text(f"{prompt}\n{text.prose(random, 12 * len(invented))}")], {"kind": "user"}
-        )
-        rows = [self._row("agent/inbox/spliced", target="next-turn", start=0, inserted=[message])]
-        rows.append(self._row("turn/start", turn=self.turns))
-        reason: Row = {"kind": "completed"}
-        pace = random.lognormvariate(0, 0.35)
-        for number, action in enumerate(actions or invented, 1):
-            at = {"turn": self.turns, "step": number}
-            rows.append(self._row("step/start", **at))
-            if number == 1:
-                rows.append(self._row("user/message", **message))
-                rows += [self._row("request/context", **self._route, contextWindow=1_000_000)] * (self.turns == 1)
-            yield rows
+        return (Flush(self.now_ms, writes) for writes in self._writes(start, actions, may_abort) if writes)
+
+    def _writes(self, start: list[Write], actions: list[tasks.Action], may_abort: bool) -> Iterator[list[Write]]:
+        random, writer = self._random, self.writer
+        pace, aborted = random.lognormvariate(0, 0.35), False
+        yield start
+        for action in actions:
+            self.steps += 1
+            yield writer.request(self.now_ms)
             if random.random() < 0.01:
-                yield from self._retry(at)
-            call: Row = {"id": f"call_{self._new_id()[:8]}", "name": action.tool, "arguments": self._arguments(action)}
-            rows = [self._reply(at, action, call, pace)]
-            if action.tool is not None:
-                rows.append(
-                    self._row("tool/call", **at, callId=call["id"], name=call["name"], arguments=call["arguments"])
-                )
-                yield rows
-                if action is tasks.COMMIT and random.random() < 0.3:
-                    yield [self._row("approval/asked", id=call["id"] + "-ok", toolName="bash", callId=call["id"])]
-                    self.wait(60, 0.4)
-                    yield [self._row("approval/decided", id=call["id"] + "-ok", outcome="allowed-once")]
-                rows = self._result(at, action, str(call["id"]))
-            rows.append(self._row("step/end", **at))
-            if actions is None and random.random() < 0.003:
-                reason = {"kind": "aborted", "reason": {"kind": "user"}}
-                break
-        yield [*rows, self._row("turn/end", turn=self.turns, reason=reason)]
+                yield writer.retry(self.wait(0.5), round(RETRY_S * self._stretch(self.now_ms)))
+                yield writer.request(self.wait(RETRY_S, 0.1))
+            reply = self._reply(action)
+            yield writer.reply(self.wait(1.3 * action.think_s * pace, 0.6), reply)
+            if action.kind is not None:
+                yield from self._run(action)
+                if aborted := may_abort and random.random() < 0.003:
+                    break
+        yield writer.end(self.now_ms, aborted)
 
-    def _retry(self, at: Row) -> Iterator[Flush]:
-        self.wait(0.5)
-        failure = {"message": "Too many requests", "code": "RATE_LIMIT", "status": 429}
-        stream = [self._chunk(type="finish", reason={"kind": "error", "failure": failure})]
-        attempt = self._row("assistant/attempt", **at, stream=stream)
-        yield [attempt, self._row("llm/retry", **at, retry=1, maxRetries=5, delayMs=2000, failure=failure)]
-        self.wait(2, 0.1)
-        yield [self._row("llm/retry-started", **at, retry=1)]
-
-    def _arguments(self, action: tasks.Action) -> str:
-        arguments: Row = {"file_path": f"src/{self._new_id()[:6]}.py"}
-        if action.command:
-            arguments = {"command": f"{action.command} # {self._seq}", "description": text.prose(self.random, 30)}
-        elif action.tool == "edit":
-            arguments |= {"old_string": text.code(self.random, 200), "new_string": text.code(self.random, 400)}
-        elif action.tool == "subagent":
-            arguments = {"description": "Survey the callers", "prompt": text.prose(self.random, 300)}
-        return json.dumps(arguments)
-
-    def _reply(self, at: Row, action: tasks.Action, call: Row, pace: float) -> Row:
-        random = self.random
-        thought = text.prose(random, int(random.lognormvariate(log(70 * action.think_s), 0.8)) + 1)
-        said = action.says + ("" if action.tool else " " + text.prose(random, random.randint(200, 1200)))
-        blocks: list[Row] = [{"type": "reasoning", "text": thought}, _text(said)]
-        blocks += [{"type": "tool-call", **call}] * (action.tool is not None)
-        self.wait(0.8, 0.4)
-        stream = []
-        for index, block in enumerate(blocks):
-            body, key = (block["text"], "texts") if "text" in block else (block["arguments"], "args")
-            pieces = [body[start : start + 12] for start in range(0, len(body), 12)]
-            stream.append(self._chunk(type="block-start", index=index, blockType=block["type"]))
-            run = {"type": f"{block['type']}-chunks", "time0": self.now_ms, "index": index, key: pieces}
-            stream.append(run | {"dt": [0] * (len(pieces) - 1)})
-            self.wait(action.think_s * pace / len(blocks), 0.9)
-            stream.append(self._chunk(type="block-end", index=index, block=block))
-        new, output = random.randint(200, 2500), (len(thought) + len(said) + len(call["arguments"])) // 4
-        usage = {"inputTokens": new, "outputTokens": output, "cacheReadTokens": self._context, "cacheWriteTokens": 0}
+    def _reply(self, action: tasks.Action) -> Reply:
+        random, call = self._random, self._call(action)
+        thinking = text.prose(random, int(random.lognormvariate(log(70 * action.think_s), 0.8)) + 1)
+        said = action.says + ("" if call else " " + text.prose(random, random.randint(200, 1200)))
+        new, output = random.randint(200, 2500), (len(thinking) + len(said) + len(call.body if call else "")) // 4 + 8
+        usage = Usage(input=self._context + new, output=output, cache_read=self._context)
         self._context = (self._context + new + output) % 180_000
-        stream.append(self._chunk(type="usage", usage=usage))
-        stream.append(self._chunk(type="finish", reason={"kind": "tool-calls" if action.tool else "stop"}))
-        message = self._message("assistant", blocks, {"kind": "model", **self._route})
-        return self._row("assistant/message", **at, message=message, usage=usage, stream=stream)
+        return Reply(self.wait(0.8, 0.4), thinking, said, usage, call)
 
-    def _result(self, at: Row, action: tasks.Action, call_id: str) -> Flush:
-        random, rows = self.random, []
-        output = text.code(random, int(random.lognormvariate(log(1800), 1)))
-        if action.plan is not None:
-            done, total = action.plan
-            states = ["completed"] * done + ["in_progress"] + ["pending"] * total
-            todos = [{"content": f"Part {n + 1}", "status": state} for n, state in enumerate(states[:total])]
-            rows.append(self._row("todo/write", todos=todos))
-        elif action.tool == "subagent":
-            self.subagents.append(
-                child := Agent(Random(random.random()), self.workspace, self.now_ms, self._stretch, self)
-            )
-            output = f"started subagent {child.id}"
+    def _call(self, action: tasks.Action) -> Call | None:
+        random = self._random
+        match action.kind:
+            case None:
+                return None
+            case ToolKind.SHELL:
+                return Call(action.kind, f"{action.command} # {self.steps}", text.prose(random, 30))
+            case ToolKind.DELEGATE:
+                return Call(action.kind, "Survey the callers", text.prose(random, 300))
+        body = text.code(random, 600) if action.kind is ToolKind.EDIT else ""
+        return Call(action.kind, f"src/{random.getrandbits(24):06x}.py", body, action.plan)
+
+    def _run(self, action: tasks.Action) -> Iterator[list[Write]]:
+        random, writer = self._random, self.writer
+        if action is tasks.COMMIT and random.random() < 0.3:
+            yield writer.ask(self.now_ms)
+            yield writer.allow(self.wait(60, 0.4))
         self.wait(action.tool_s, 1)
-        failed = action.tool in ("read", "edit") and random.random() < 0.03
-        message = self._message("tool", [_text(output)], {"kind": "tool", "callId": call_id})
-        message |= {"toolCallId": call_id, "isError": failed}
-        error = {"error": {"name": "FsError", "code": "FS_NOT_FOUND"}} if failed else {}
-        return [*rows, self._row("tool/result", **at, message=message, **error)]
-
-    def _row(self, kind: str, /, **data: object) -> Row:
-        self._seq += 1
-        return {"type": kind, "seq": self._seq, "time": self.now_ms, "data": data}
-
-    def _chunk(self, **chunk: object) -> Row:
-        return {"type": "chunk", "time": self.now_ms, "chunk": chunk}
-
-    def _message(self, role: str, content: list[Row], source: Row) -> Row:
-        return {"role": role, "content": content, "source": source, "id": self._new_id()}
-
-    def _new_id(self) -> str:
-        return str(uuid.UUID(int=self.random.getrandbits(128), version=4))
-
-
-def _text(words: str) -> Row:
-    return {"type": "text", "text": words}
+        if action.kind is ToolKind.DELEGATE:
+            writes, child = writer.delegate(self.now_ms)
+            self.subagents.append(Agent(child, Random(random.random()), self.now_ms, self._stretch))
+            yield writes
+        else:
+            failed = action.kind in (ToolKind.READ, ToolKind.EDIT) and random.random() < 0.03
+            yield writer.result(self.now_ms, text.code(random, int(random.lognormvariate(log(1800), 1))), failed)

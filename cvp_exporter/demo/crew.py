@@ -1,63 +1,64 @@
-"""Run several simulated agents against the clock, writing their logs to a home."""
+"""Run several simulated agents against the clock, writing their logs to their homes."""
 
 import heapq
-import shutil
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
 from cvp_exporter.clock import wall_clock
-from cvp_exporter.demo.agent import Agent, Flush, frame
+from cvp_exporter.demo.agent import Agent, Flush, Stretch
+from cvp_exporter.sources.agents import SOURCES
 
-WORKSPACES = ("billing-api", "web-shop", "data-pipeline", "mobile-app", "infra", "docs-site")
+WORKSPACES = ("billing-api", "web-shop", "data-pipeline", "mobile-app", "infra", "docs-site", "search")
 TURNS_PER_SESSION = 25
 KEPT_SESSIONS = 200  # so that a demo left running does not fill the disk
 
 
 class Crew:
-    """Each seat holds one session after another."""
+    """Each seat holds one session after another, of one agent. Each agent has its home in `folder`."""
 
-    def __init__(self, home: Path, seats: int, start_ms: int, stretch: Callable[[int], float], seed: int = 0) -> None:
-        self._home, self._stretch = home, stretch
-        self._order = count()
-        self._finished: deque[Path] = deque()
-        self._due: list[tuple[int, int, Agent, Flush, Iterator[tuple[Agent, Flush]]]] = []
+    def __init__(self, folder: Path, seats: int, start_ms: int, stretch: Stretch, seed: int = 0) -> None:
+        self.homes = [folder / agent for agent in SOURCES]
+        self._stretch = stretch
+        self._finished: deque[set[Path]] = deque()
+        self._due: list[tuple[int, int, Flush, Iterator[Flush]]] = []
         for seat in range(seats):
-            self._pull(self._seat(Random(f"{seed}/{seat}"), WORKSPACES[seat % len(WORKSPACES)], start_ms))
+            self._pull(seat, self._sessions(seat, Random(f"{seed}/{seat}"), start_ms))
 
     def write_until(self, until_ms: int) -> None:
         while self._due[0][0] <= until_ms:
-            _, _, agent, rows, source = heapq.heappop(self._due)
-            path = agent.path(self._home)
-            if rows[0] is agent.header:
-                path.parent.mkdir(parents=True, mode=0o700)
-            with path.open("ab") as file:
-                file.write(frame(rows))
-            while agent.subagents:
-                self._pull(self._session(agent.subagents.pop(), 1))
-            self._pull(source)
+            _, seat, flush, flushes = heapq.heappop(self._due)
+            for write in flush.writes:
+                write.to(self._home(seat))
+            self._pull(seat, flushes)
 
     def work(self, stop: threading.Event) -> None:
         while not stop.wait(max((self._due[0][0] - wall_clock()) / 1000, 0.005)):
             self.write_until(wall_clock())
             while len(self._finished) > KEPT_SESSIONS:
-                shutil.rmtree(self._finished.popleft())
+                for path in self._finished.popleft():
+                    with suppress(OSError):  # a folder that still holds something stays
+                        path.unlink()
+                        path.parent.rmdir()
 
-    def _pull(self, source: Iterator[tuple[Agent, Flush]]) -> None:
-        if (item := next(source, None)) is not None:
-            heapq.heappush(self._due, (item[0].now_ms, next(self._order), *item, source))
+    def _home(self, seat: int) -> Path:
+        return self.homes[seat % len(self.homes)]
 
-    def _seat(self, random: Random, workspace: str, now_ms: int) -> Iterator[tuple[Agent, Flush]]:
+    def _pull(self, seat: int, flushes: Iterator[Flush]) -> None:
+        flush = next(flushes)
+        heapq.heappush(self._due, (flush.time_ms, seat, flush, flushes))
+
+    def _sessions(self, seat: int, random: Random, now_ms: int) -> Iterator[Flush]:
+        home = self._home(seat)
         while True:
-            yield from self._session(agent := Agent(random, workspace, now_ms, self._stretch), TURNS_PER_SESSION)
-            now_ms = agent.now_ms
-
-    def _session(self, agent: Agent, turns: int) -> Iterator[tuple[Agent, Flush]]:
-        yield agent, [agent.header]
-        for _ in range(turns):
-            yield from ((agent, rows) for rows in agent.turn())
-            agent.wait(15)
-        self._finished.append(agent.path(self._home).parent)
+            agent = Agent.of(home.name, random, WORKSPACES[seat % len(WORKSPACES)], now_ms, self._stretch)
+            paths: set[str] = set()
+            while agent.turns < TURNS_PER_SESSION:
+                for flush in agent.whole_turn():
+                    paths.update(write.path for write in flush.writes)
+                    yield flush
+                now_ms = agent.wait(15)
+            self._finished.append({home / path for path in paths})

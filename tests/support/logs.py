@@ -1,13 +1,15 @@
 """Write dsh logs by hand, and read any log into spans."""
 
 import json
+import math
 from pathlib import Path
 from random import Random
 
 import zstandard
 
-from cvp_exporter.demo.agent import Agent, frame
+from cvp_exporter.demo.agent import Agent
 from cvp_exporter.events import Detail
+from cvp_exporter.sources.dsh.writer import frame
 from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.sources.selection import Selection
@@ -104,16 +106,19 @@ class Log:
         return self.reply(think).end()
 
 
-def simulated(home, seed=0, turns=10, start_ms=T0, slow_after=None, factor=3):
-    """One lifelike session as (time, path, frame), which the caller writes."""
-    agent = Agent(
-        Random(seed), "shop", start_ms, lambda _: 1000 * (factor if agent.turns > (slow_after or turns) else 1)
+def simulated(home, seed=0, turns=10, start_ms=T0, slow_after=None, factor=3, agent="dsh", subagents=False):
+    """One lifelike session as (time, path, bytes), which the caller appends.
+
+    With `subagents`, their logs and the turns that they wake are there too. Status files are left out.
+    """
+    session = Agent.of(
+        agent, Random(seed), "shop", start_ms, lambda _: 1000 * (factor if session.turns > slow_after else 1)
     )
-    path = agent.path(home)
-    flushes = [(start_ms, path, frame([agent.header]))]
+    slow_after, flushes = slow_after or math.inf, []
     for _ in range(turns):
-        flushes += [(agent.now_ms, path, frame(rows)) for rows in agent.turn()]
-        agent.wait(15)
+        for flush in session.whole_turn() if subagents else session.turn():
+            flushes += [(flush.time_ms, Path(home, each.path), each.data) for each in flush.writes if not each.replaces]
+        session.wait(15)
     return flushes
 
 
@@ -170,15 +175,10 @@ class Folded:
         return {str(problem.kind) for problem in self.problems}
 
     def spans(self):
-        from opentelemetry.sdk.resources import Resource
-
+        """As OTLP messages."""
         from cvp_exporter.telemetry.spans import SpanBuilder
 
-        builder = SpanBuilder(Resource({}), lambda agent: self.capture)
-        return [span for what in self.finished for span in builder.build(what)]
+        builder = SpanBuilder(lambda agent: self.capture)
+        return [span.decoded() for what in self.finished for span in builder.build(what)]
 
-    def essence(self):
-        return [
-            (s.name, s.context, s.parent, s.start_time, s.end_time, s.status.status_code, dict(s.attributes))
-            for s in self.spans()
-        ]
+    essence = spans

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
+from random import Random
 
 from cvp_exporter.events import Detail
 from cvp_exporter.sources.dsh.decoder import DshDecoder, parse_header
@@ -14,6 +15,7 @@ from cvp_exporter.sources.dsh.vocabulary import AGENT, NEWEST_VERSION
 from cvp_exporter.sources.locks import Locks
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import Decoder, Finding, Level, Liveness, LogFile, LogName, Tail
+from cvp_exporter.sources.writing import Writer
 
 SQLITE_STORE = Path("sessions", ".segments", "sessions.sqlite")
 
@@ -51,6 +53,11 @@ class Dsh:
 
     def liveness(self, locks: Locks) -> Liveness:
         return DshLiveness(locks)
+
+    def writer(self, random: Random, cwd: str, created_ms: int) -> Writer:
+        from cvp_exporter.sources.dsh.writer import DshWriter
+
+        return DshWriter(random, cwd, created_ms)
 
     def check(self, home: Path) -> Iterator[Finding]:
         if os.path.exists(home / SQLITE_STORE) or os.path.exists(home.parent / SQLITE_STORE):
