@@ -14,7 +14,7 @@ import numpy as np
 import zstandard
 
 from benchmarks.alerts import Recording
-from cvp_exporter.forecast.forecast import tick_weights
+from cvp_exporter.forecast.ticks import tick_weights
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.forecast.track import Tick
 from cvp_exporter.learning.lexicon import WordCollector

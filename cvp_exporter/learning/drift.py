@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cvp_exporter.forecast.forecast import Array, tick_weights
 from cvp_exporter.forecast.history import Summary
+from cvp_exporter.forecast.ticks import Array, tick_weights
 from cvp_exporter.forecast.track import Tick
 from cvp_exporter.learning.outcome import Outcome
 

@@ -8,7 +8,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from cvp_exporter.events import Origin
-from cvp_exporter.forecast.forecast import BAND_NAMES, HORIZONS_S, Array, Confidence, bands_of, tick_weights
+from cvp_exporter.forecast.forecast import BAND_NAMES, HORIZONS_S, Confidence
+from cvp_exporter.forecast.ticks import Array, bands_of, tick_weights
 from cvp_exporter.forecast.track import Tick
 from cvp_exporter.learning.scoring import Stage
 from cvp_exporter.offline.figures import (

@@ -4,7 +4,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
-from cvp_exporter.forecast.forecast import QUANTILES, Array
+from cvp_exporter.forecast.forecast import QUANTILES
+from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.learning.scoring import weighted_quantile
 
 MIN_TOLERANCE_BASE_S = 3  # ±30% of less than this would be a matter of milliseconds
@@ -130,7 +131,9 @@ def chances_of(sample: Sample, chance: Array, happened: Mask) -> Chances:
     places = (chance * CHANCE_BINS).astype(np.intp).clip(0, CHANCE_BINS - 1)
     bins = [
         ChanceBin(
-            sample.mean(mask).value, sample.where(mask).mean(chance[mask]).value, sample.where(mask).mean(happened[mask])
+            sample.mean(mask).value,
+            sample.where(mask).mean(chance[mask]).value,
+            sample.where(mask).mean(happened[mask]),
         )
         for mask in (places == place for place in np.unique(places))
     ]

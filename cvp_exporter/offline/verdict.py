@@ -63,7 +63,9 @@ def _is_clear(difference: float, estimate: Estimate) -> bool:
 
 def _accuracy(report: Report) -> str:
     skill = report.skill["survival_table"]
-    judged = ("Better than" if skill.value > 0 else "Worse than") if _is_clear(skill.value, skill) else "No clear lead on"
+    judged = (
+        ("Better than" if skill.value > 0 else "Worse than") if _is_clear(skill.value, skill) else "No clear lead on"
+    )
     size = percent(Estimate(abs(skill.value), skill.standard_error))
     return (
         f"{judged} a table of typical turns, with {size} {'less' if skill.value >= 0 else 'more'} log error. "

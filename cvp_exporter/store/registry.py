@@ -18,20 +18,6 @@ CURRENT_MODEL = "current_model"  # its name among the settings
 KEPT_MODELS = 10
 KEPT_TRIALS = 100
 
-TRIALS_TABLE = """
-CREATE TABLE trials (
-    id INTEGER PRIMARY KEY,
-    time_ms INTEGER NOT NULL,
-    cause TEXT NOT NULL,
-    model TEXT,  -- the one that it promoted
-    finding TEXT NOT NULL,
-    turns INTEGER NOT NULL,
-    judged_turns INTEGER NOT NULL,
-    model_gain REAL NOT NULL,
-    published_gain REAL NOT NULL
-);
-"""
-
 
 class Entry(Struct, frozen=True):
     id: str
@@ -68,9 +54,7 @@ class Registry:
         return next((model_id for model_id in usable if (msgpack.encode(model_id),) == chosen), self.base.id)
 
     def trials(self) -> list[TrialRecord]:
-        """Newest first. State that no exporter of this release has opened yet has none."""
-        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'trials'").fetchone():
-            return []
+        """Newest first."""
         rows = self._db.execute("SELECT * FROM trials ORDER BY id DESC")
         return [
             TrialRecord(time_ms, Cause(cause), model, Trial(Finding(finding), *figures))
@@ -95,15 +79,7 @@ class Registry:
 
     def promote(self, model: Model, trial: Trial, cause: Cause, now_ms: int) -> None:
         """Call with the rebuild lock held."""
-        draft, final = self._folder / "draft", self._folder / model.id
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        model.save(draft)
-        for path in draft.iterdir():
-            path.chmod(0o600)
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
-        shutil.rmtree(final, ignore_errors=True)
-        draft.rename(final)
+        self._save(model)
         entry = Entry(model.id, self.base.id, self.current_id(), now_ms, trial.turns, trial.model_gain)
         with self._db:
             self._db.execute("REPLACE INTO models VALUES (?, ?, ?, ?, ?, ?)", structs.astuple(entry))
@@ -114,6 +90,23 @@ class Registry:
         for path in self._folder.iterdir():
             if path.name not in kept:
                 shutil.rmtree(path, ignore_errors=True)
+
+    def _save(self, model: Model) -> None:
+        draft, final = self._folder / "draft", self._folder / model.id
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        model.save(draft)
+        for path in draft.iterdir():
+            path.chmod(0o600)
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        shutil.rmtree(final, ignore_errors=True)
+        draft.rename(final)
+
+    def reopen(self, db: sqlite3.Connection, model: Model) -> None:
+        """Go on with a database that was written again, after the state was deleted under us."""
+        self._db = db
+        if model.id != self.base.id and not (self._folder / model.id).exists():
+            self._save(model)
 
     def roll_back(self, to: str | None = None) -> str:
         """Return to the given model, or to the one that the current model replaced."""
