@@ -1,17 +1,29 @@
 """The `cvp-exporter` command."""
 
+import io
 import logging
 import os
+import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import click
 
 from cvp_exporter import __version__
+from cvp_exporter.cli.config import config_option
 from cvp_exporter.errors import UserError
 
 # Each is the function `command` in the module of the same name.
 COMMANDS = "run demo top status wait report exec doctor backfill replay evaluate train model".split()
+
+
+@cache
+def _load(name: str) -> click.Command:
+    command: click.Command = import_module(f"cvp_exporter.cli.{name}").command
+    for each in command.commands.values() if isinstance(command, click.Group) else [command]:
+        each.params.append(config_option())
+    return command
 
 
 class Commands(click.Group):
@@ -19,7 +31,7 @@ class Commands(click.Group):
         return COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"cvp_exporter.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+        return _load(cmd_name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -33,7 +45,7 @@ class Commands(click.Group):
             raise click.ClickException(f"{error.filename}: {error.strerror}") from error
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Commands, params=[config_option()], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="cvp-exporter")
 def main() -> None:
     """Traces, cost and remaining-time forecasts for coding agents, from their session logs.
@@ -42,5 +54,7 @@ def main() -> None:
     """
     # Nothing here multiplies large matrices, and OpenBLAS's thread pool costs start-up time and memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not be UTF-8, nor a terminal
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")
     logging.getLogger("cvp_exporter").setLevel(logging.INFO)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -64,9 +65,10 @@ allow_host = option(
 show_titles = option("--show-titles", is_flag=True, help="Show the start of each prompt. It is never stored.")
 
 
-def _read_token(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> str | None:
-    if path is None:
-        return os.environ.get("CVP_TOKEN") or None
+def _read_token(context: click.Context, _parameter: click.Parameter, path: Path | None) -> str | None:
+    variable = os.environ.get("CVP_TOKEN") or None
+    if path is None or (variable and context.get_parameter_source("token") is ParameterSource.DEFAULT_MAP):
+        return variable
     if not (token := path.read_text(encoding="utf-8-sig", errors="replace").strip()):
         raise click.BadParameter(f"{path} is empty.")
     return token
