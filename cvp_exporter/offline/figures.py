@@ -9,6 +9,7 @@ from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.learning.scoring import weighted_quantile
 
 MIN_TOLERANCE_BASE_S = 3  # ±30% of less than this would be a matter of milliseconds
+MIN_TURNS = 5  # for a standard error
 CHANCE_BINS = 10
 VISIBLE_STEP = 5e-5  # of progress; less is lost when it is written with four decimals
 
@@ -17,7 +18,7 @@ Mask = NDArray[np.bool_]
 
 class Estimate(Struct, frozen=True):
     value: float
-    standard_error: float | None  # None from a single turn
+    standard_error: float | None  # None where the turns are too few, or all alike
 
     @property
     def margin(self) -> float | None:
@@ -87,7 +88,7 @@ class Sample(Struct, frozen=True):
         total, turns = max(bottoms.sum(), 1e-9), self.turns
         ratio = tops.sum() / total
         error = np.sqrt(((tops - ratio * bottoms) ** 2).sum() * turns / max(turns - 1, 1)) / total
-        return Estimate(round(float(ratio), 4), round(float(error), 4) if turns > 1 else None)
+        return Estimate(round(float(ratio), 4), round(float(error), 4) if turns >= MIN_TURNS and error > 1e-9 else None)
 
     def median(self, values: Array) -> float:
         return round(weighted_quantile(values, self.weight, 0.5), 2)

@@ -30,7 +30,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Estimate], str]]] = {
     "Log error": ("log_error", _number),
     "Mean error": ("mae_s", lambda estimate: _number(estimate, ".0f", " s")),
     "Median error": ("median_error_s", lambda estimate: _number(estimate, ".0f", " s")),
-    "Bias": ("bias_s", lambda estimate: _number(estimate, "+.0f", " s")),
+    "Bias": ("bias_s", lambda estimate: _number(estimate, "+z.0f", " s")),
     "Within 30%": ("within_30pct", percent),
     "Under": ("underestimation", percent),
     "Overrun": ("overrun", percent),

@@ -73,8 +73,12 @@ def _accuracy(report: Report) -> str:
     )
 
 
+def _gap(coverage: Estimate) -> float:
+    return abs(coverage.value - AIM)
+
+
 def _is_off(coverage: Estimate) -> bool:
-    return abs(coverage.value - AIM) > CLOSE_ENOUGH and _is_clear(coverage.value - AIM, coverage)
+    return _gap(coverage) > CLOSE_ENOUGH and _is_clear(_gap(coverage), coverage)
 
 
 def _interval(report: Report) -> str:
@@ -83,7 +87,7 @@ def _interval(report: Report) -> str:
     judged = "No clear miss"
     if _is_off(coverage):
         judged = "Too narrow" if coverage.value < AIM else "Too wide"
-    elif abs(coverage.value - AIM) <= CLOSE_ENOUGH and report.scored_turns >= MANY_TURNS:
+    elif _gap(coverage) <= CLOSE_ENOUGH and report.scored_turns >= MANY_TURNS:
         judged = "On target"
     text = (
         f"{judged}: it held {percent(coverage)} of the time, and aims at {AIM:.0%}. "
@@ -101,8 +105,8 @@ def _interval(report: Report) -> str:
         for name, group in groups.items()
         if len(groups) > 1 and group.turns >= MIN_GROUP_TURNS
     }
-    if off := [where for where, part in parts.items() if _is_off(part)]:
-        worst = max(off, key=lambda where: abs(parts[where].value - AIM))
+    if off := [where for where, part in parts.items() if _is_off(part) and _gap(part) > _gap(coverage)]:
+        worst = max(off, key=lambda where: _gap(parts[where]))
         text += f" It is furthest off {worst}: {percent(parts[worst])}."
     return text
 
