@@ -12,11 +12,13 @@ from cvp_exporter.events import EndReason, Origin, Usage
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.store import history_rows as rows
 from cvp_exporter.store import history_sums as sums
+from cvp_exporter.store.history_homes import logs_within
 from cvp_exporter.store.writes import Writes
+from cvp_exporter.turns.clock import ABANDONED_MS
 from cvp_exporter.turns.state import LooseCall, Step, Turn
 from cvp_exporter.usage.prices import Prices, list_price, table_edition
 from cvp_exporter.usage.sums import Grouping, Report, Row, Scope
-from cvp_exporter.views.sessions import Tokens, TurnRecord, Verdict, turn_record
+from cvp_exporter.views.sessions import Tokens, TurnRecord, Verdict
 
 EVERYTHING = Scope()
 REPRICE_BATCH = 500
@@ -38,12 +40,18 @@ class History:
 
     def add(self, finished: Step | LooseCall, log: LogFile | None = None) -> None:
         """Without `log`, a report on a named home has the turn only once the archive has read it."""
-        self.put(rows.of_call(finished, log))
-        if finished.turn is not None and finished.turn.end_ms is None:
-            self.add_turn(finished.turn, turn_record(finished.turn), log)
+        turn = finished.turn
+        self.put(rows.Statements(log).of([finished, turn] if turn and turn.end_ms is None else [finished]))
 
     def add_turn(self, turn: Turn, record: TurnRecord, log: LogFile | None = None) -> None:
-        self.put(rows.of_turn(turn, record, log))
+        self.put(rows.Statements(log).of([turn], record))
+
+    def end_abandoned(self, now_ms: int) -> None:
+        """For turns whose logs went while they were open. The others were judged as they were read."""
+        before_ms = now_ms - ABANDONED_MS
+        if self.writes.read("SELECT 1 FROM history_turns WHERE outcome ISNULL AND last_ms < ? LIMIT 1", before_ms):
+            sql = "UPDATE history_turns SET outcome = ?1, error_type = ?1 WHERE outcome ISNULL AND last_ms < ?2"
+            self.put([(sql, (str(EndReason.INTERRUPTED), before_ms))])
 
     def put(self, statements: Iterable[rows.Statement]) -> None:
         for sql, values in statements:
@@ -74,7 +82,7 @@ class History:
 
     def knows(self, home: Path) -> bool:
         """Whether any log was ever read from there."""
-        sql, values = sums.logs_within(Scope(homes=[home]))
+        sql, values = logs_within([home])
         return bool(self.writes.read(f"{sql} LIMIT 1", *values))
 
     def reprice(self) -> Iterator[None]:

@@ -4,26 +4,24 @@ The live loop, the archive and any `report` write the same turns, from copies of
 in any order. So each statement keeps whichever row knows more.
 """
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import lru_cache
-from hashlib import blake2b
-from pathlib import PurePath
 
 from msgspec import structs
 
 from cvp_exporter.events import SessionInfo, Usage
 from cvp_exporter.sources.protocol import LogFile
-from cvp_exporter.turns.state import LooseCall, ModelCall, Step, Turn
+from cvp_exporter.store.digests import row_id
+from cvp_exporter.store.history_homes import within
+from cvp_exporter.turns.state import Finished, ModelCall, Step, Turn
 from cvp_exporter.usage.prices import list_price, table_edition
 from cvp_exporter.usage.time_spent import time_spent
-from cvp_exporter.views.sessions import TurnRecord
+from cvp_exporter.views.sessions import TurnRecord, turn_record
 
 Values = tuple[int | float | str | bytes | None, ...]
 Statement = tuple[str, Values]
 
 MAX_NUMBER = 1 << 48  # beyond any real time or count; SQLite refuses what a damaged log might hold
-FIRST_ATTEMPT = "chat/1"
 
 TURN_COLUMNS = (
     "number, origin, started_ms, last_ms, working_ms, waiting_ms, outcome, error_type, steps, tool_calls, "
@@ -53,32 +51,54 @@ def _upsert(table: str, fixed: str, columns: str, rank: str) -> str:
 
 PUT_SESSION = "INSERT OR IGNORE INTO history_sessions VALUES (?, ?, ?, ?, ?)"
 PUT_TURN = _upsert("history_turns", "id, session", TURN_COLUMNS, _TURN_RANK)
-PUT_CALL = _upsert("history_calls", "turn, id, session", _CALL_COLUMNS, _CALL_RANK)
-PUT_LOG = "INSERT OR IGNORE INTO history_logs (id, within) VALUES (?, ?)"
-PUT_HOLDING = "INSERT OR IGNORE INTO history_holdings VALUES (?, ?)"
+_PUT_CALL = _upsert("history_calls", "turn, session, id", _CALL_COLUMNS, _CALL_RANK)
+_PUT_LOG = "INSERT OR IGNORE INTO history_logs (id, within) VALUES (?, ?)"
+_SETTLE_LOG = "UPDATE history_logs SET size = ?, mtime_ns = ?, bookmark = ? WHERE id = ?"
+_PUT_HOLDING = "INSERT OR IGNORE INTO history_holdings VALUES (?, ?)"
 
 
-def digest(name: str) -> int:
-    return int.from_bytes(blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest(), signed=True)
+class Statements:
+    """For what is folded from one log, if that is known."""
+
+    def __init__(self, log: LogFile | None) -> None:
+        self._log = log
+        self._uid, self._ids = "", (0, 0)  # of the turn that was last seen, and its and its session's row
+        self._made: list[Statement] = []
+
+    def of(self, records: Iterable[Finished], record: TurnRecord | None = None) -> list[Statement]:
+        """`record` stands in for the plain record of a turn."""
+        made = self._made = []
+        for each in records:
+            if isinstance(each, Step):
+                made += _of_step(self._enter(each.turn.uid, each.turn.session), each)
+            elif isinstance(each, Turn):
+                row = turn_row(*self._enter(each.uid, each.session), record or turn_record(each), each.end_ms is None)
+                made.append((PUT_TURN, row))
+            else:
+                ids, call = self._enter(each.turn.uid if each.turn else each.turn_key, each.session), each.call
+                made.append(_of_call(ids, "", call, call.end_ms, (0, 0, bounded(call.end_ms - call.start_ms), 0, 0)))
+        return made
+
+    def of_log(self, settled: bool) -> list[Statement]:
+        if (log := self._log) is None:
+            return []
+        stat = (log.size, log.mtime_ns) if settled else (None, None)
+        return [(_PUT_LOG, (row_id(log.path), within(log.path))), (_SETTLE_LOG, (*stat, None, row_id(log.path)))]
+
+    def _enter(self, uid: str, info: SessionInfo) -> tuple[int, int]:
+        if uid != self._uid:
+            turn, session = row_id(uid), session_id(info.agent, info.key)
+            self._uid, self._ids = uid, (turn, session)
+            parent = storable(info.parent_id) if info.subagent and info.parent_id else None
+            self._made.append((PUT_SESSION, (session, storable(info.id), info.agent, storable(info.workspace), parent)))
+            if self._log is not None:
+                log = row_id(self._log.path)
+                self._made += (_PUT_LOG, (log, within(self._log.path))), (_PUT_HOLDING, (log, turn))
+        return self._ids
 
 
 def session_id(agent: str, session_key: str) -> int:
-    return digest(f"{agent}/{session_key}")
-
-
-def path_digest(path: str | PurePath) -> bytes:
-    return blake2b(os.fsencode(path), digest_size=10).digest()
-
-
-def spellings(path: str | PurePath) -> set[str]:
-    return {os.path.abspath(path), os.path.realpath(path)}
-
-
-@lru_cache(2048)
-def within(path: str) -> bytes:
-    """By these a home finds its logs, also once they are gone."""
-    files = [PurePath(each) for each in spellings(path)]
-    return b"".join(sorted({path_digest(each) for file in files for each in (file, *file.parents)}))
+    return row_id(f"{agent}/{session_key}")
 
 
 def bounded(number: int) -> int:
@@ -91,32 +111,7 @@ def storable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def of_call(finished: Step | LooseCall, log: LogFile | None) -> Iterator[Statement]:
-    info = finished.turn.session if isinstance(finished, Step) else finished.session
-    turn = digest(finished.turn.uid if finished.turn else f"{info.key}/0")
-    session = session_id(info.agent, info.key)
-    yield from _whose(turn, session, info, log)
-    if isinstance(finished, Step):
-        yield from ((PUT_CALL, values) for values in _step_rows(turn, session, finished))
-    else:
-        yield PUT_CALL, _loose_row(turn, session, finished)
-
-
-def of_turn(turn: Turn, record: TurnRecord, log: LogFile | None) -> Iterator[Statement]:
-    turn_id, session = digest(turn.uid), session_id(turn.session.agent, turn.session.key)
-    yield from _whose(turn_id, session, turn.session, log)
-    yield PUT_TURN, turn_row(turn_id, session, record, ended=turn.end_ms is not None)
-
-
-def _whose(turn: int, session: int, info: SessionInfo, log: LogFile | None) -> Iterator[Statement]:
-    parent = storable(info.parent_id) if info.subagent and info.parent_id else None
-    yield PUT_SESSION, (session, storable(info.id), info.agent, storable(info.workspace), parent)
-    if log is not None:
-        yield PUT_LOG, (log_id := digest(log.path), within(log.path))
-        yield PUT_HOLDING, (log_id, turn)
-
-
-def turn_row(turn: int, session: int, record: TurnRecord, *, ended: bool) -> Values:
+def turn_row(turn: int, session: int, record: TurnRecord, is_open: bool) -> Values:
     return (
         turn,
         session,
@@ -126,7 +121,7 @@ def turn_row(turn: int, session: int, record: TurnRecord, *, ended: bool) -> Val
         bounded(record.ended_ms),
         bounded(round(record.working_s * 1000)),
         bounded(round(record.waiting_s * 1000)),
-        str(record.outcome) if ended else None,
+        None if is_open else str(record.outcome),
         record.error_type and storable(record.error_type),
         record.steps,
         record.tool_calls,
@@ -139,30 +134,28 @@ def turn_row(turn: int, session: int, record: TurnRecord, *, ended: bool) -> Val
     )
 
 
-def _step_rows(turn: int, session: int, step: Step) -> Iterator[Values]:
-    spent, end_ms = time_spent(step), step.end_ms or step.start_ms
+def _of_step(ids: tuple[int, int], step: Step) -> list[Statement]:
+    spent, end_ms, statements = time_spent(step), step.end_ms or step.start_ms, []
     calls = list(zip(step.model_calls, spent.model_ms, strict=True))
     if not step.attempts:
         calls.append((ModelCall(step.start_ms, step.start_ms, step.turn.provider, step.turn.model, attempt=1), 0))
     for call, model_ms in calls:
-        if (key := call.key) == FIRST_ATTEMPT:
-            work = 1, len(step.calls), model_ms, spent.tool_ms, spent.subagent_ms
+        if call.attempt == 1:
+            work = 1, len(step.calls), bounded(model_ms), bounded(spent.tool_ms), bounded(spent.subagent_ms)
         else:
-            work = 0, 0, model_ms, 0, 0
-        yield _call_row((turn, digest(f"{step.key}/{key}"), session), call, end_ms, work)
+            work = 0, 0, bounded(model_ms), 0, 0
+        statements.append(_of_call(ids, step.key, call, end_ms, work))
+    return statements
 
 
-def _loose_row(turn: int, session: int, loose: LooseCall) -> Values:
-    call = loose.call
-    work = 0, 0, bounded(call.end_ms - call.start_ms), 0, 0
-    return _call_row((turn, digest(call.key), session), call, call.end_ms, work)
-
-
-def _call_row(ids: tuple[int, int, int], call: ModelCall, end_ms: int, work: tuple[int, ...]) -> Values:
+def _of_call(ids: tuple[int, int], step_key: str, call: ModelCall, end_ms: int, work: tuple[int, ...]) -> Statement:
+    # Only attempts are named by their step. A reading that stops short may find another call outside any.
+    place = step_key if call.attempt else "" if call.compaction_id is None else call.start_ms
     model, usage = call.response_model or call.model, call.usage or _NO_USAGE
     tokens = structs.astuple(usage)
     if min(tokens) < 0 or max(tokens) >= MAX_NUMBER:
         usage = Usage(*(tokens := tuple(max(bounded(count), 0) for count in tokens)))
     list_usd = list_price(model, usage, call.start_ms) if usage.input or usage.output else 0
     times = bounded(call.start_ms), bounded(end_ms - call.start_ms)
-    return (*ids, *times, storable(model), *work, *tokens, list_usd, table_edition())
+    call_id = row_id(f"{place}/{call.key}")
+    return _PUT_CALL, (*ids, call_id, *times, storable(model), *work, *tokens, list_usd, table_edition())

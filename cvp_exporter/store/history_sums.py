@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import structs
 
 from cvp_exporter.events import Usage
-from cvp_exporter.sources.agents import SOURCES
-from cvp_exporter.store.history_rows import path_digest, spellings, storable
+from cvp_exporter.store.history_homes import logs_within
+from cvp_exporter.store.history_rows import storable
 from cvp_exporter.store.writes import Writes
 from cvp_exporter.usage.prices import Prices
 from cvp_exporter.usage.sums import FIGURES, Grouping, Report, Row, Scope
@@ -45,18 +45,10 @@ def conditions(scope: Scope, *, time: str, turn: str) -> tuple[str, list[object]
         clauses.append(f"s.agent IN ({', '.join('?' * len(scope.agents))})")
         values += scope.agents
     if scope.homes:
-        logs, digests = logs_within(scope)
+        logs, digests = logs_within(scope.homes)
         clauses.append(f"+{turn} IN (SELECT turn FROM history_holdings WHERE log IN ({logs}))")
         values += digests
     return " AND ".join(clauses), values
-
-
-def logs_within(scope: Scope) -> tuple[str, list[bytes]]:
-    """A home's folder of logs may be a link to elsewhere."""
-    folders = {"", *(folder for source in SOURCES.values() for folder in source.log_folders)}
-    paths = {path for home in scope.homes for folder in folders for path in spellings(home / folder)}
-    named = f"(VALUES {', '.join(['(?)'] * len(paths))})"
-    return f"SELECT id FROM history_logs, {named} WHERE instr(within, column1)", list(map(path_digest, paths))
 
 
 class Sums:

@@ -5,6 +5,7 @@ import sqlite3
 from msgspec import convert, msgpack, structs
 
 from cvp_exporter.store import history_rows as rows
+from cvp_exporter.store.digests import row_id
 from cvp_exporter.views.sessions import TurnRecord
 
 # Ids are 64-bit digests of names that every reading of a log gives alike, so writers need not know of each other.
@@ -42,6 +43,7 @@ CREATE TABLE history_turns (
     error_factor REAL
 );
 CREATE INDEX history_turns_by_start ON history_turns (started_ms);
+CREATE INDEX history_open_turns ON history_turns (last_ms) WHERE outcome ISNULL;
 CREATE INDEX history_turns_by_session ON history_turns (session);
 
 -- One row for each model call. The row of a step's first attempt also carries the step and its tools.
@@ -100,7 +102,7 @@ FORMAT_1_AGENT = "dsh"  # the only one that there was
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """Create the tables, and copy format 1's `turns` into them. The caller drops that table, and commits."""
+    """Create the tables, and move format 1's `turns` into them. The caller commits."""
     statement = ""
     for line in TABLES.splitlines(keepends=True):  # `executescript` would commit
         if sqlite3.complete_statement(statement := statement + line):
@@ -109,6 +111,7 @@ def migrate(db: sqlite3.Connection) -> None:
     for name, created_ms, blob in db.execute("SELECT session, created_ms, record FROM turns").fetchall():
         _copy_turn(db, f"{name}@{created_ms}", _decode(blob))
     _note_only_home(db)
+    db.execute("DROP TABLE turns")
 
 
 def _decode(blob: bytes) -> TurnRecord:
@@ -118,9 +121,9 @@ def _decode(blob: bytes) -> TurnRecord:
 
 def _copy_turn(db: sqlite3.Connection, session_key: str, record: TurnRecord) -> None:
     session = rows.session_id(FORMAT_1_AGENT, session_key)
-    turn = rows.digest(f"{session_key}/{record.turn}@{record.started_ms}")
+    turn = row_id(f"{session_key}/{record.turn}@{record.started_ms}")
     db.execute(rows.PUT_SESSION, (session, record.session, record.agent, record.workspace, record.parent_id))
-    db.execute(rows.PUT_TURN, rows.turn_row(turn, session, record, ended=True))
+    db.execute(rows.PUT_TURN, rows.turn_row(turn, session, record, is_open=False))
     totals = record.steps, record.tool_calls, record.tokens.input, record.tokens.output
     db.execute("REPLACE INTO history_totals VALUES (?, ?, ?, ?, ?)", (turn, *map(rows.bounded, totals)))
 
