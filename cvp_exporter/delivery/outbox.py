@@ -93,7 +93,9 @@ class Outbox:
     @property
     def due_in_s(self) -> float:
         """Until a flush has something to do; infinite when no span waits."""
-        due_s = min(self._queue_pause.until_s if self._queue else inf, self._aside_pause.until_s if self._aside else inf)
+        due_s = min(
+            self._queue_pause.until_s if self._queue else inf, self._aside_pause.until_s if self._aside else inf
+        )
         return max(due_s, self._asked_until_s, now_s := self._clock()) - now_s
 
     def add(self, spans: Sequence[Span]) -> None:
@@ -231,4 +233,6 @@ class Outbox:
             self._reported.clear()
         elif self.problem is not None and self.problem.detail not in self._reported:
             self._reported.add(self.problem.detail)
-            log.warning("The OTLP backend does not take spans (%s). They wait, and are tried again", self.problem.advice)
+            log.warning(
+                "The OTLP backend does not take spans (%s). They wait, and are tried again", self.problem.advice
+            )

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from cvp_exporter.errors import UserError
 from cvp_exporter.telemetry.encoding import Span
 
 
@@ -26,13 +27,24 @@ class Answer(Struct, frozen=True):
 
     @property
     def advice(self) -> str:
-        return self.detail + ("; check the endpoint and its token" if self.verdict is Verdict.MISCONFIGURED else "")
+        """A status that blames the settings does not say which."""
+        is_status = self.verdict is Verdict.MISCONFIGURED and self.detail.startswith(("HTTP", "gRPC"))
+        return self.detail + ("; check the endpoint and its token" if is_status else "")
 
 
 class Backend(Protocol):
     def send(self, spans: Sequence[Span]) -> Answer: ...
 
 
+class Transport(Protocol):
+    """Carries one signal's encoded requests. It never retries, and raises `UserError` for a setting that is wrong."""
+
+    def export(self, request: bytes) -> Answer: ...
+    def close(self) -> None: ...
+
+
 def describe_failure(error: Exception) -> Answer:
-    """For an exception that nobody expected. Its text may quote a header."""
+    """Only our own errors are quoted, since another's text may hold a header."""
+    if isinstance(error, UserError):
+        return Answer(Verdict.MISCONFIGURED, str(error))
     return Answer(Verdict.UNAVAILABLE, f"{type(error).__name__} while sending")

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import prometheus_client as prom
 from prometheus_client.core import Metric as Family
 from prometheus_client.samples import Sample
 
 from cvp_exporter.telemetry import definitions as d
-from cvp_exporter.telemetry.births import Births
 from cvp_exporter.telemetry.encoding import utf8
+from cvp_exporter.telemetry.registry import Registry
 from cvp_exporter.turns.state import Phase
 from cvp_exporter.views.sessions import SessionView
 
@@ -17,6 +18,8 @@ MAX_LABEL_VALUES = 100  # distinct values of each label that comes from logs
 MAX_LABEL_CHARS = 96
 MAX_LABEL_SETS = {"histogram": 300, "counter": 4000}  # of each metric
 OVERFLOW = "other"
+
+_Cumulative = TypeVar("_Cumulative", prom.Counter, prom.Histogram)
 
 
 class LabelCap:
@@ -38,8 +41,7 @@ class LabelCap:
 class Instruments:
     def __init__(self) -> None:
         prom.disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.registry = registry = prom.CollectorRegistry()
-        self.births = Births()
+        self.registry = registry = Registry()
         self._counters: dict[str, prom.Counter] = {}
         self._gauges: dict[str, prom.Gauge] = {}
         self._histograms: dict[str, prom.Histogram] = {}
@@ -49,7 +51,7 @@ class Instruments:
             if metric.kind == "counter":
                 self._counters[metric.name] = prom.Counter(*described, registry=registry)
                 if not metric.labels:
-                    self._admit(metric, ())
+                    registry.record_birth(metric, ())
             elif metric.kind == "histogram":
                 self._histograms[metric.name] = prom.Histogram(*described, registry=registry, buckets=metric.buckets)
             elif metric not in d.PER_TURN:
@@ -57,7 +59,7 @@ class Instruments:
 
     def add(self, metric: d.Metric, *labels: str, amount: float = 1) -> None:
         counter = self._counters[metric.name]
-        (counter.labels(*self._admit(metric, labels)) if labels else counter).inc(amount)
+        (self._series(metric, counter, labels) if labels else counter).inc(amount)
 
     def start_at_zero(self, metric: d.Metric, values: Iterable[str]) -> None:
         for value in values:
@@ -71,18 +73,18 @@ class Instruments:
         self._gauges[metric.name].remove(*labels)
 
     def observe(self, metric: d.Metric, labels: tuple[str, ...], value: float, exemplar: dict[str, str] | None) -> None:
-        self._histograms[metric.name].labels(*self._admit(metric, labels)).observe(value, exemplar)
+        self._series(metric, self._histograms[metric.name], labels).observe(value, exemplar)
 
-    def _admit(self, metric: d.Metric, labels: tuple[str, ...]) -> tuple[str, ...]:
-        """The labels to count under."""
+    def _series(self, metric: d.Metric, instrument: _Cumulative, labels: tuple[str, ...]) -> _Cumulative:
         known = self._label_sets[metric.name]
         if labels not in known and len(known) >= MAX_LABEL_SETS[metric.kind]:
             pairs = zip(metric.labels, labels, strict=True)
             labels = tuple(OVERFLOW if label and name in d.FROM_LOGS else label for name, label in pairs)
+        series = instrument.labels(*labels)
         if labels not in known:
             known.add(labels)
-            self.births.record(metric, labels)
-        return labels
+            self.registry.record_birth(metric, labels)
+        return series
 
 
 class LiveTurns:

@@ -1,115 +1,58 @@
-"""OpenTelemetry's OTLP span exporters, made to say why a request failed.
+"""Send to an OTLP backend, as the OTEL_* variables say.
 
-`export()` answers only yes or no, but a wrong token, an outage and a span that is refused each need their own remedy.
+The SDK's exporters answer only yes or no, and retry on their own, so the requests are made here.
 """
 
-import logging
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from enum import StrEnum
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
-from google.protobuf.message import DecodeError
-from msgspec import Struct
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
-from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from cvp_exporter.telemetry.environment import uses_grpc
+from cvp_exporter import __version__
+from cvp_exporter.telemetry import attributes as a
+from cvp_exporter.telemetry import environment
+from cvp_exporter.telemetry.answers import Answer, Transport, describe_failure
+from cvp_exporter.telemetry.encoding import Span, key_values
+from cvp_exporter.telemetry.resource import Resource, describe
 
-
-class Verdict(StrEnum):
-    ACCEPTED = "accepted"
-    UNAVAILABLE = "unavailable"  # an outage or throttling
-    MISCONFIGURED = "misconfigured"  # a wrong token or path: no span is at fault
-    INVALID = "invalid"  # something in the request can never be accepted
-    FAILED = "failed"  # the backend broke, perhaps on something in the request
+SCOPE: dict[str, Any] = {"scope": {"name": "cvp_exporter", "version": __version__}, "schema_url": a.SCHEMA_URL}
 
 
-class Answer(Struct, frozen=True):
-    verdict: Verdict
-    detail: str = ""  # a status, never the backend's text
-    rejected: int = 0  # spans that an accepting backend dropped; the specification forbids sending them again
-    retry_after_s: float = 0
+class Connection:
+    """Raises `UserError` at once for a setting that makes no sense. Afterwards every failure is an answer."""
 
+    def __init__(self, signal: environment.Signal, timeout_s: float | None = None) -> None:
+        timeout_s = timeout_s or environment.timeout_s(signal)
+        self._transport: Transport
+        if environment.uses_grpc(signal):
+            from cvp_exporter.telemetry.over_grpc import GrpcTransport
 
-class Backend(Protocol):
-    def send(self, spans: Sequence[ReadableSpan]) -> Answer: ...
+            self._transport = GrpcTransport(signal, timeout_s)
+        else:
+            from cvp_exporter.telemetry.over_http import HttpTransport
 
+            self._transport = HttpTransport(signal, timeout_s)
 
-_NO_ANSWER = Answer(Verdict.UNAVAILABLE, "no answer")
-_HTTP = {
-    **dict.fromkeys((408, 429, 502, 503, 504), Verdict.UNAVAILABLE),
-    **dict.fromkeys((400, 413, 422), Verdict.INVALID),
-    500: Verdict.FAILED,
-}
-_GRPC = {
-    **dict.fromkeys(("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE"), Verdict.UNAVAILABLE),
-    **dict.fromkeys(("UNAVAILABLE", "DATA_LOSS"), Verdict.UNAVAILABLE),
-    **dict.fromkeys(("INTERNAL", "UNKNOWN", "RESOURCE_EXHAUSTED"), Verdict.FAILED),
-    "INVALID_ARGUMENT": Verdict.INVALID,
-}
-
-
-class OtlpBackend:
-    """Configured by the OTEL_* variables. The exporter's own retries run within its time-out."""
-
-    def __init__(self, timeout_s: float | None = None) -> None:
-        # Its messages repeat on every retry and quote the backend. The outbox reports once per outage instead.
-        logging.getLogger("opentelemetry.exporter").setLevel(logging.CRITICAL)
-        self._answer = _NO_ANSWER
-        self._exporter = (_grpc_exporter if uses_grpc("TRACES") else _http_exporter)(self._observe, timeout_s)
-
-    def send(self, spans: Sequence[ReadableSpan]) -> Answer:
-        self._answer = _NO_ANSWER
-        succeeded = self._exporter.export(spans) is SpanExportResult.SUCCESS
-        return self._answer if succeeded or self._answer.verdict is not Verdict.ACCEPTED else _NO_ANSWER
+    def export(self, request: bytes) -> Answer:
+        try:
+            return self._transport.export(request)
+        except Exception as error:
+            return describe_failure(error)
 
     def close(self) -> None:
-        self._exporter.shutdown()
-
-    def _observe(self, answer: Answer) -> None:
-        self._answer = answer
+        self._transport.close()
 
 
-def _http_exporter(observe: Callable[[Answer], None], timeout_s: float | None) -> SpanExporter:
-    import requests
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+class OtlpBackend(Connection):
+    def __init__(self, resource: Resource | None = None, timeout_s: float | None = None) -> None:
+        super().__init__("TRACES", timeout_s)
+        self._resource = key_values(describe() if resource is None else resource)
 
-    def on_response(response: requests.Response, **_: object) -> None:
-        status, rejected = response.status_code, 0
-        verdict = _HTTP.get(status, Verdict.MISCONFIGURED)
-        # The exporter takes a redirect to a login page, or such a page itself, for success.
-        if 200 <= status < 300 and not (response.content and "html" in response.headers.get("Content-Type", "")):
-            verdict = Verdict.ACCEPTED
-            with suppress(DecodeError):
-                rejected = ExportTraceServiceResponse.FromString(response.content).partial_success.rejected_spans
-        wait = response.headers.get("Retry-After", "")
-        observe(Answer(verdict, f"HTTP {status}", rejected, float(wait) if wait.isdecimal() else 0))
-
-    session = requests.Session()
-    session.hooks["response"].append(on_response)
-    return OTLPSpanExporter(session=session, timeout=timeout_s)
-
-
-def _grpc_exporter(observe: Callable[[Answer], None], timeout_s: float | None) -> SpanExporter:
-    import grpc
-    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
-
-    class Observer(grpc.UnaryUnaryClientInterceptor):
-        def intercept_unary_unary(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
-            call = continuation(client_call_details, request)
-            if call.code() is grpc.StatusCode.OK:
-                observe(Answer(Verdict.ACCEPTED, "gRPC OK", call.result().partial_success.rejected_spans))
-            else:
-                throttled = "google.rpc.retryinfo-bin" in dict(call.trailing_metadata() or ())
-                verdict = Verdict.UNAVAILABLE if throttled else _GRPC.get(call.code().name, Verdict.MISCONFIGURED)
-                observe(Answer(verdict, f"gRPC {call.code().name}"))
-            return call
-
-    class Exporter(OTLPSpanExporter):
-        def _initialize_channel_and_stub(self: Any) -> None:
-            super()._initialize_channel_and_stub()  # type: ignore[no-untyped-call]
-            self._client = self._stub(grpc.intercept_channel(self._channel, Observer()))
-
-    return Exporter(timeout=timeout_s)
+    def send(self, spans: Sequence[Span]) -> Answer:
+        request = ExportTraceServiceRequest()
+        if spans:
+            scope = request.resource_spans.add(resource={"attributes": self._resource}).scope_spans.add(**SCOPE)
+            add = scope.spans.add
+            for span in spans:
+                add().MergeFromString(span.encoded)
+        return self.export(request.SerializeToString())

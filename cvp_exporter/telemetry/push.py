@@ -1,77 +1,46 @@
-"""Push the scraped metrics over OTLP, for hosts that cannot be scraped."""
+"""Push the registry's metrics over OTLP, for hosts that Prometheus cannot reach."""
 
 import logging
 import os
 import threading
-import time
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from opentelemetry.sdk.metrics import export as otel
-from opentelemetry.sdk.resources import Resource
-from prometheus_client import CollectorRegistry
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.metrics.v1 import metrics_pb2 as pb
 from prometheus_client.samples import Sample
 
 from cvp_exporter.errors import UserError
 from cvp_exporter.telemetry import definitions as d
-from cvp_exporter.telemetry.environment import uses_grpc
-from cvp_exporter.telemetry.spans import SCOPE
+from cvp_exporter.telemetry.answers import Answer, Verdict
+from cvp_exporter.telemetry.encoding import key_values, nanoseconds
+from cvp_exporter.telemetry.otlp import SCOPE, Connection
+from cvp_exporter.telemetry.registry import DEFINED, Reading, Registry, series_of, zeroed
+from cvp_exporter.telemetry.resource import Resource
 
 DEFAULT_INTERVAL_MS = 15_000  # the standard minute is longer than most turns
+REQUEST_BYTES = 1 << 20  # a request ends with the metric that passes this; gRPC's limit is 4 MiB
 
-_DEFINED = {metric.family: metric for metric in d.ALL}
-_CUMULATIVE = otel.AggregationTemporality.CUMULATIVE
+_CUMULATIVE = pb.AGGREGATION_TEMPORALITY_CUMULATIVE
 
 log = logging.getLogger(__name__)
 
-
-def to_otlp(registry: CollectorRegistry, resource: Resource, start_ns: int, now_ns: int) -> otel.MetricsData:
-    metrics = []
-    for family in registry.collect():
-        if (metric := _DEFINED.get(family.name)) is None or not family.samples:
-            continue
-        data: otel.Sum | otel.Gauge | otel.Histogram
-        if metric.kind == "histogram":
-            data = otel.Histogram(_histogram_points(metric, family.samples, start_ns, now_ns), _CUMULATIVE)
-        else:
-            points = [otel.NumberDataPoint(_attributes(metric, s), start_ns, now_ns, s.value) for s in family.samples]
-            data = otel.Sum(points, _CUMULATIVE, True) if metric.kind == "counter" else otel.Gauge(points)
-        metrics.append(otel.Metric(metric.name, metric.help, metric.unit, data))
-    return otel.MetricsData([otel.ResourceMetrics(resource, [otel.ScopeMetrics(SCOPE, metrics, "")], "")])
-
-
-def _attributes(metric: d.Metric, sample: Sample) -> dict[str, str]:
-    pairs = zip(metric.labels, metric.label_names, strict=True)
-    return {attribute: str(sample.labels[label]) for attribute, label in pairs if sample.labels[label]}
-
-
-def _histogram_points(
-    metric: d.Metric, samples: Iterable[Sample], start_ns: int, now_ns: int
-) -> list[otel.HistogramDataPoint]:
-    series: dict[tuple[str, ...], list[Sample]] = defaultdict(list)
-    for sample in samples:
-        series[tuple(sample.labels[label] for label in metric.label_names)].append(sample)
-    points = []
-    for *buckets, count, total in series.values():
-        counts = [int(upto - below) for below, upto in pairwise([0, *(bucket.value for bucket in buckets)])]
-        shape = int(count.value), total.value, counts, metric.buckets
-        points.append(otel.HistogramDataPoint(_attributes(metric, count), start_ns, now_ns, *shape, None, None))
-    return points
+Point = tuple[list[Sample], int]  # one series' samples, and their time in milliseconds
 
 
 class Pusher:
     """Each push carries the whole state, so one that fails needs no retry."""
 
-    def __init__(self, registry: CollectorRegistry, resource: Resource) -> None:
+    def __init__(self, registry: Registry, resource: Resource) -> None:
         interval = os.environ.get("OTEL_METRIC_EXPORT_INTERVAL") or str(DEFAULT_INTERVAL_MS)
         if not interval.isdecimal() or not int(interval):
             raise UserError(f"OTEL_METRIC_EXPORT_INTERVAL is {interval!r}. Give a number of milliseconds.")
-        self._interval_s = int(interval) / 1000
-        self._registry, self._resource = registry, resource
-        self._exporter = _exporter()
+        self._interval_s = min(int(interval) / 1000, threading.TIMEOUT_MAX)
+        self._registry, self._resource = registry, key_values(resource)
+        self._connection = Connection("METRICS")
+        self._known = 0
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=(time.time_ns(),), name="push", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="push", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -81,25 +50,76 @@ class Pusher:
         self._stop.set()
         self._thread.join(timeout_s)
 
-    def _run(self, start_ns: int) -> None:
+    def _run(self) -> None:
         worked = True
         while True:
             last = self._stop.is_set()
-            result = self._exporter.export(to_otlp(self._registry, self._resource, start_ns, time.time_ns()))
-            if worked and result is not otel.MetricExportResult.SUCCESS:
-                log.warning("The OTLP backend does not take metrics; check the endpoint and its token")
-            worked = result is otel.MetricExportResult.SUCCESS
+            failure = self._push()
+            if worked and failure is not None:
+                log.warning("The OTLP backend does not take metrics (%s)", failure.advice)
+            worked = failure is None
             if last:
-                return
+                return self._connection.close()
             self._stop.wait(self._interval_s)
 
+    def _push(self) -> Answer | None:
+        """The zeros of new series go in a request of their own, since a backend may refuse them as too old."""
+        reading = self._registry.read(self._known)
+        if (failure := self._export(self._metrics(reading, zeros=True))) and failure.verdict is not Verdict.INVALID:
+            return failure
+        self._known = reading.known
+        return self._export(self._metrics(reading, zeros=False))
 
-def _exporter() -> otel.MetricExporter:
-    logging.getLogger("opentelemetry.exporter").setLevel(logging.CRITICAL)
-    if uses_grpc("METRICS"):
-        from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as over_grpc
+    def _metrics(self, reading: Reading, zeros: bool) -> Iterator[pb.Metric]:
+        for family in reading.families:
+            if zeros:
+                new = ((samples, reading.new.get(series)) for series, samples in series_of(family))
+                points = [(zeroed(samples), time_ms) for samples, time_ms in new if time_ms is not None]
+            else:
+                points = [(samples, reading.time_ms) for _, samples in series_of(family)]
+            if points:
+                yield _metric(DEFINED[family.name], points, self._registry.started_ms)
 
-        return over_grpc.OTLPMetricExporter(max_export_batch_size=5000)  # well under gRPC's 4 MiB
-    from opentelemetry.exporter.otlp.proto.http import metric_exporter as over_http
+    def _export(self, metrics: Iterable[pb.Metric]) -> Answer | None:
+        """The first failure."""
+        for group in _groups(metrics):
+            request = ExportMetricsServiceRequest()
+            request.resource_metrics.add(resource={"attributes": self._resource}).scope_metrics.add(
+                **SCOPE, metrics=group
+            )
+            if (answer := self._connection.export(request.SerializeToString())).verdict is not Verdict.ACCEPTED:
+                return answer
+        return None
 
-    return over_http.OTLPMetricExporter()
+
+def _groups(metrics: Iterable[pb.Metric]) -> Iterator[list[pb.Metric]]:
+    group, size = [], 0
+    for metric in metrics:
+        group.append(metric)
+        if (size := size + metric.ByteSize()) > REQUEST_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _metric(metric: d.Metric, points: list[Point], start_ms: int) -> pb.Metric:
+    encoded = pb.Metric(name=metric.name, description=metric.help, unit=metric.unit)
+    point: pb.HistogramDataPoint | pb.NumberDataPoint
+    for samples, time_ms in points:
+        if metric.kind == "histogram":
+            *buckets, count, total = samples
+            counts = [int(upto - below) for below, upto in pairwise([0, *(bucket.value for bucket in buckets)])]
+            encoded.histogram.aggregation_temporality = _CUMULATIVE
+            point = encoded.histogram.data_points.add(
+                count=int(count.value), sum=total.value, bucket_counts=counts, explicit_bounds=metric.buckets
+            )
+        elif metric.kind == "counter":
+            encoded.sum.aggregation_temporality, encoded.sum.is_monotonic = _CUMULATIVE, True
+            point = encoded.sum.data_points.add(as_double=samples[0].value)
+        else:
+            point = encoded.gauge.data_points.add(as_double=samples[0].value)
+        point.start_time_unix_nano, point.time_unix_nano = nanoseconds(min(start_ms, time_ms)), nanoseconds(time_ms)
+        labels = zip(metric.labels, (samples[0].labels[name] for name in metric.label_names), strict=True)
+        point.attributes.extend(key_values({name: value for name, value in labels if value}))
+    return encoded

@@ -1,20 +1,16 @@
 """Who is reporting."""
 
 import getpass
+import os
 import socket
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 
-from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-
 from cvp_exporter import __version__
+from cvp_exporter.telemetry.environment import pairs
 
-
-class _Resource(Resource):
-    """The OTLP encoder hashes the resource once per span, and the SDK's hash serialises it to JSON each time."""
-
-    def __hash__(self) -> int:
-        return 0
+Resource = Mapping[str, str]
 
 
 def describe(state_dir: str = "") -> Resource:
@@ -22,9 +18,11 @@ def describe(state_dir: str = "") -> Resource:
     owner = state_dir
     with suppress(OSError, KeyError):  # a container may run under a user id that has no name
         owner += getpass.getuser()
-    defaults = {
+    resource = {
         "service.name": "cvp-exporter",
         "service.version": __version__,
         "service.instance.id": f"{socket.gethostname()}-{zlib.crc32(owner.encode(errors='replace')):08x}",
+        "telemetry.sdk.language": "python",
     }
-    return _Resource(Resource.create(defaults).merge(OTELResourceDetector().detect()).attributes)
+    resource |= {key: value for key, value in pairs(os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "")) if key and value}
+    return resource | {"service.name": os.environ.get("OTEL_SERVICE_NAME") or resource["service.name"]}

@@ -12,6 +12,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from cvp_exporter.telemetry.answers import Answer, Verdict
+
 
 def attributes(holder):
     return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in holder.attributes}
@@ -111,3 +113,20 @@ class GrpcSink:
 
     def __exit__(self, *_):
         self._server.stop(0).wait()
+
+
+class FakeBackend:
+    """A backend without a socket. `judge(spans)` gives an `Answer` or a `Verdict`; accepted spans are kept, decoded."""
+
+    def __init__(self, judge=lambda spans: Verdict.ACCEPTED):
+        self.spans, self.requests, self.judge = [], 0, judge
+
+    def send(self, spans):
+        self.requests += 1
+        answer = self.judge(decoded := [span.decoded() for span in spans])
+        answer = answer if isinstance(answer, Answer) else Answer(answer, str(answer))
+        if answer.verdict is Verdict.ACCEPTED:
+            self.spans += decoded
+        return answer
+
+    named = Sink.named
