@@ -125,7 +125,7 @@ class Conversation:
         self._awaits_reply = True
         self._request_logged = self._at_rest = self._has_results = False
         self._calls.clear()
-        self._emit(ev.StepStarted(self._now_ms, self.place.turn, self._step, str(self._step)))
+        self._emit(ev.StepStarted(self._now_ms, self.place.turn, self._step, str(self._step), presumed=True))
 
     # Rows of people and the program
 
@@ -268,7 +268,13 @@ class Conversation:
         return self._at(stamp_ms, self._now_ms)
 
     def _grow(
-        self, so_far: ev.Replied, message: Message, blocks: list[Block], usage: ev.Usage | None, now_ms: int, stamp_ms: int
+        self,
+        so_far: ev.Replied,
+        message: Message,
+        blocks: list[Block],
+        usage: ev.Usage | None,
+        now_ms: int,
+        stamp_ms: int,
     ) -> None:
         text, chars, thinking, calls, limit = so_far.text, so_far.text_chars, so_far.thinking, [], self._text_chars
         for block in blocks:

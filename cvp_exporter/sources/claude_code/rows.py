@@ -3,16 +3,19 @@
 One struct serves every type of row: `type` often follows the message, so a tagged union would scan that twice.
 """
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, TypeVar, cast
 
 from msgspec import Meta, Raw, Struct, field, json
 
 from cvp_exporter.events import Usage
+from cvp_exporter.sources.lenient import BAD_JSON, mend_surrogates, salvage
 
 NULL = Raw(b"null")
 LAST_MS = 9_000_000_000_000  # later, nanoseconds overflow OTLP's 64 bits
 
+T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=1 << 40)]
 Stamp = Annotated[datetime, Meta(tz=True)]
 
@@ -64,7 +67,7 @@ class Block(Struct, gc=False):
 class Message(Struct, gc=False):
     id: str = ""
     model: str = ""
-    content: str | list[Block] = ""
+    content: list[Block] | str = ""
     stop_reason: str | None = None
     usage: Tokens | None = None
 
@@ -136,16 +139,30 @@ class Identity(Struct, rename="camel", gc=False):
     """What a row says about its session. Only a file's first rows are read this way."""
 
     type: str = ""
+    subtype: str = ""
     uuid: str = ""
     parent_uuid: str | None = None
     timestamp: Stamp | None = None
     session_id: str = ""
-    request_session_id: str = ""
     forked_from: Raw = NULL
     agent_id: str = ""
     is_sidechain: bool = False
     cwd: str = ""
     version: str = ""
+
+
+class MessageId(Struct, gc=False):
+    id: str = ""
+
+
+class Mark(Struct, rename="camel", gc=False):
+    """What shows that a row is a copy."""
+
+    uuid: str = ""
+    timestamp: Stamp | None = None
+    message: MessageId | None = None
+    session_id: str = ""
+    request_session_id: str = ""
 
 
 class Failure(Struct, gc=False):
@@ -159,6 +176,26 @@ def time_ms(stamp: datetime | None) -> int:
 
 def text_of(content: str | list[Block]) -> str:
     return content if isinstance(content, str) else "\n".join([block.text for block in content if block.text])
+
+
+def tolerant(kind: type[T]) -> Callable[[bytes | Raw], T | None]:
+    """A decoder that leaves out odd values, and gives None for what is no JSON object."""
+    decode = json.Decoder(kind).decode
+
+    def attempt(line: bytes | Raw) -> T | None:
+        try:
+            return decode(line)
+        except BAD_JSON:
+            try:
+                return cast(T, salvage(mended(bytes(line)), kind))
+            except BAD_JSON:
+                return None
+
+    return attempt
+
+
+def mended(line: bytes) -> bytes:
+    return mend_surrogates(line).decode(errors="replace").encode()
 
 
 decode_row = json.Decoder(Row).decode

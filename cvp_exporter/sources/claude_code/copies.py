@@ -1,0 +1,127 @@
+"""Find the rows of a transcript that another one owns. Forks and some subagents start with a copy of history.
+
+Many copies bear no mark, so files are compared. Those that share rows are put in one order, which is the same
+whichever of them asks, and the first that holds a row owns it. A copy whose original is gone therefore counts.
+"""
+
+import os
+import re
+from contextlib import suppress
+from functools import lru_cache
+from glob import escape, iglob
+
+from msgspec import Struct
+
+from cvp_exporter.sources.claude_code import rows
+from cvp_exporter.sources.claude_code.head import Head, lines_of, read_head
+from cvp_exporter.sources.claude_code.tail import last_stamp_ms
+
+_PLAIN_AGENT = re.compile("[0-9a-f]+")  # helpers that start from the parent's history have a word in their ids
+_mark = rows.tolerant(rows.Mark)
+
+
+class _Transcript(Struct, frozen=True):
+    order: tuple[int, bool, list[tuple[int, str]], str]
+    ids: set[str]  # of rows and messages
+    origins: set[str]  # the sessions that its copied rows name
+
+
+class _Folder:
+    """The heads of a folder's transcripts, each read once."""
+
+    def __init__(self, path: str) -> None:
+        self.heads: dict[str, Head] = {}
+        self.by_first_row: dict[str, list[Head]] = {}
+        self._path = path
+        self._mtime_ns: int | None = None
+
+    def refresh(self, asking: Head) -> None:
+        with suppress(OSError):
+            mtime_ns = os.stat(self._path).st_mtime_ns
+            if mtime_ns == self._mtime_ns and self.heads.get(asking.path) == asking:
+                return
+            known, heads = self.heads | {asking.path: asking}, {asking.path: asking}
+            by_first_row: dict[str, list[Head]] = {}
+            for entry in os.scandir(self._path):
+                if entry.name.endswith(".jsonl") and entry.is_file():
+                    if (head := known.get(entry.path) or read_head(entry.path)) is not None:
+                        heads[entry.path] = head
+                        by_first_row.setdefault(head.uuid, []).append(head)
+            self.heads, self.by_first_row, self._mtime_ns = heads, by_first_row, mtime_ns
+
+
+_folder = lru_cache(256)(_Folder)
+
+
+def copied_ids(head: Head) -> set[str]:
+    """The ids of the rows and messages that other files own, among them any that this one holds."""
+    copied = _parents_ids(head) if head.parent_id is not None else set()
+    relatives = _relatives(head)
+    if not relatives and not head.is_fork:
+        return copied
+    own = _read(head)
+    if not relatives:  # forked from another folder, such as a worktree
+        projects = escape(os.path.dirname(os.path.dirname(head.path)))
+        paths = [
+            path for origin in own.origins for path in iglob(os.path.join(projects, "*", escape(origin) + ".jsonl"))
+        ]
+        relatives = [other for other in map(read_head, paths) if other is not None and other.id != head.id]
+    for other in map(_read, relatives):
+        if other.order < own.order:
+            copied |= other.ids & own.ids
+    return copied
+
+
+def parent_path(head: Head) -> str | None:
+    """A subagent's log lies in its session's folder or, in early versions, beside that session's log."""
+    folder = head.path
+    while folder != (folder := os.path.dirname(folder)):
+        if os.path.isfile(path := os.path.join(folder, os.path.basename(f"{head.parent_id}.jsonl"))):
+            return path
+    return None
+
+
+def _parents_ids(head: Head) -> set[str]:
+    if (path := parent_path(head)) is None or (parent := read_head(path)) is None:
+        return set()
+    is_fresh = not head.starts_midway and head.time_ms > parent.time_ms and _PLAIN_AGENT.fullmatch(head.id)
+    return set() if is_fresh else _read(parent).ids
+
+
+def _relatives(head: Head) -> list[Head]:
+    """The other sessions in the folder that may hold this one's first row."""
+    folder = _folder(os.path.dirname(head.path))
+    folder.refresh(head)
+    found = list(folder.by_first_row.get(head.uuid, ()))
+    if head.is_fork or head.starts_midway:  # a fork copies only what follows the last compaction
+        earlier = [other for other in folder.heads.values() if other.time_ms < head.time_ms]
+        found += [
+            other for other in earlier if last_stamp_ms(other.path) >= head.time_ms and _mentions(other, head.uuid)
+        ]
+    return [other for other in found if other.id != head.id and other.parent_id == head.parent_id]
+
+
+def _mentions(head: Head, uuid: str) -> bool:
+    wanted = uuid.encode()
+    return any(wanted in line for line in lines_of(head.path))
+
+
+def _read(head: Head) -> _Transcript:
+    messages: list[tuple[int, str]] = []
+    ids: set[str] = set()
+    origins: set[str] = set()
+    first_answered_in = ""
+    for row in map(_mark, lines_of(head.path)):
+        if row is None or not row.uuid:
+            continue
+        ids.add(row.uuid)
+        if row.message is not None:
+            messages.append((rows.time_ms(row.timestamp), row.uuid))
+            if row.message.id:
+                ids.add(row.message.id)
+                origins.add(origin := row.request_session_id or row.session_id)
+                first_answered_in = first_answered_in or origin
+    session_id = head.parent_id or head.id
+    is_fork = head.is_fork or first_answered_in not in ("", session_id)
+    # Of two files without marks, the one that stops, or goes its own way first, is taken for the original.
+    return _Transcript((head.time_ms, is_fork, messages, head.id), ids, origins - {session_id})

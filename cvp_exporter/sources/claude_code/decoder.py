@@ -1,0 +1,138 @@
+"""Decode a transcript's lines: find whose it is, then pass on the rows that are its own."""
+
+import codecs
+import io
+import os
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct, msgpack
+
+from cvp_exporter import events as ev
+from cvp_exporter.sources.claude_code import rows
+from cvp_exporter.sources.claude_code.conversation import Conversation, Place
+from cvp_exporter.sources.claude_code.copies import copied_ids
+from cvp_exporter.sources.claude_code.head import Head, HeadFinder
+from cvp_exporter.sources.claude_code.vocabulary import AGENT
+from cvp_exporter.sources.lenient import BAD_JSON, salvage
+from cvp_exporter.sources.names import call_id, clean, folder_name
+from cvp_exporter.sources.problems import Problem, ProblemKind, Report
+
+MAX_META_BYTES = 1 << 20
+
+
+class _Meta(Struct, rename="camel"):
+    """The file beside a subagent's log."""
+
+    tool_use_id: str = ""
+    description: str = ""
+    parent_agent_id: str = ""
+
+
+_meta = rows.tolerant(_Meta)
+
+
+class ClaudeCodeDecoder:
+    last_ms = 0  # each sign of life is an event
+
+    def __init__(self, path: str, report: Report, detail: ev.Detail) -> None:
+        self.session: ev.SessionInfo | None = None
+        self.version = ""
+        self.refused = False
+        self._path, self._report = path, report
+        self._finder = HeadFinder(path)
+        self._head: Head | None = None
+        self._copied: set[str] | None = None
+        self._own_logs: dict[str, bool] = {}  # by subagent
+        self._conversation = Conversation(detail, self._has_own_log)
+
+    def decode(self, lines: bytes) -> list[ev.Event]:
+        stream = io.BytesIO(lines)
+        if (head := self._head or self._find_head(stream)) is None:
+            return []
+        if self._copied is None:
+            self._copied = copied_ids(head)
+        parsed, conversation = self._parse(stream, lines), self._conversation
+        if copied := self._copied:
+            parsed = [row for row in parsed if not (row.uuid in copied or (row.message and row.message.id in copied))]
+        for row in parsed:
+            conversation.read(row)
+        events = conversation.events[:]
+        conversation.events.clear()
+        return events
+
+    def memory(self) -> bytes | None:
+        return None if self._head is None else msgpack.encode(self._conversation.place)
+
+    def recall(self, memory: bytes) -> None:
+        self._conversation.place = msgpack.decode(memory, type=Place)
+
+    def _find_head(self, stream: io.BytesIO) -> Head | None:
+        """Leaves the stream at the head's row."""
+        for line in stream:
+            if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                self.refused = True
+                self._problem(ProblemKind.BAD_HEADER, "this is not a Claude Code transcript in UTF-8")
+            if self.refused:
+                break
+            if (head := self._finder.look_at(line)) is not None:
+                stream.seek(-len(line), os.SEEK_CUR)
+                self._introduce(head, self._finder.row)
+                return head
+            self._parse(io.BytesIO(line), line)
+        return None
+
+    def _introduce(self, head: Head, row: rows.Identity) -> None:
+        meta = _Meta() if head.parent_id is None else self._read_meta(head)
+        self._head, self.version = head, clean(row.version)
+        self.session = ev.SessionInfo(
+            id=clean(head.id),
+            created_ms=head.time_ms,
+            workspace=clean(folder_name(row.cwd)),
+            parent_id=head.parent_id and clean(meta.parent_agent_id or head.parent_id),
+            subagent=head.parent_id is not None,
+            agent=AGENT,
+            started_by=call_id(meta.tool_use_id) or None,
+        )
+        if meta.description:
+            self._conversation.events.append(ev.Labelled(head.time_ms, meta.description[: ev.EXCERPT_CHARS]))
+
+    def _read_meta(self, head: Head) -> _Meta:
+        path = os.path.join(os.path.dirname(self._path), os.path.basename(f"agent-{head.id}.meta.json"))
+        if os.path.isfile(path):
+            with suppress(OSError), open(path, "rb") as file:
+                return _meta(file.read(MAX_META_BYTES).removeprefix(codecs.BOM_UTF8)) or _Meta()
+        return _Meta()
+
+    def _has_own_log(self, agent_id: str) -> bool:
+        """A subagent writes its prompt before its model answers, so the first look holds for good."""
+        if agent_id not in self._own_logs:
+            folder, name = os.path.dirname(self._path), os.path.basename(f"agent-{agent_id}.jsonl")
+            sessions = os.path.join(folder, os.path.basename(self._finder.row.session_id), "subagents")
+            places = (folder, sessions, os.path.join(self._path.removesuffix(".jsonl"), "subagents"))
+            self._own_logs[agent_id] = any(os.path.isfile(os.path.join(place, name)) for place in places)
+        return self._own_logs[agent_id]
+
+    def _parse(self, stream: io.BytesIO, lines: bytes) -> list[rows.Row]:
+        parsed: list[rows.Row] = []
+        while True:
+            try:
+                parsed.extend(map(rows.decode_row, stream))  # what it has taken stays when it fails
+                return parsed
+            except BAD_JSON:
+                end = stream.tell()
+                if line := lines[lines.rfind(b"\n", 0, end - 1) + 1 : end].strip():
+                    parsed += self._look_closer(line)
+
+    def _look_closer(self, line: bytes) -> list[rows.Row]:
+        """At a row that has an odd value, is cut in mid-character, or is broken."""
+        try:
+            return [salvage(rows.mended(line), rows.Row)]
+        except RecursionError:
+            self._problem(ProblemKind.TOO_DEEP, "a row is nested past the limit of about 900 levels")
+        except msgspec.DecodeError as error:
+            self._problem(ProblemKind.BAD_LINE, f"a row cannot be decoded ({error})")
+        return []
+
+    def _problem(self, kind: ProblemKind, cause: str) -> None:
+        self._report(Problem(self._path, kind, cause))

@@ -1,0 +1,70 @@
+"""A look at a transcript's last rows, so that start-up need not read every recent one to find the running turns."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cvp_exporter.sources.claude_code import rows
+from cvp_exporter.sources.claude_code import vocabulary as words
+from cvp_exporter.sources.claude_code.vocabulary import Said
+from cvp_exporter.sources.protocol import LogFile, Tail
+
+WINDOWS_BYTES = (4096, 65_536, 1 << 20)
+
+_row = rows.tolerant(rows.Row)
+
+
+def last_lines(path: str, size: int) -> Iterator[bytes]:
+    """Those before `size`, last first, as far back as the largest window reaches."""
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0))
+    try:
+        for window_bytes in WINDOWS_BYTES:
+            start = os.lseek(descriptor, max(0, size - window_bytes), os.SEEK_SET)
+            block = os.read(descriptor, size - start)
+            end = len(block)
+            while (at := block.rfind(b"\n", 0, end)) >= 0:
+                if end - at > 2:
+                    yield block[at + 1 : end]
+                end = at
+            if not start:
+                yield block[:end].removeprefix(codecs.BOM_UTF8)
+                return
+            size = start + end
+    finally:
+        os.close(descriptor)
+
+
+def last_stamp_ms(path: str) -> int:
+    """Later than any stamp if there is none to be read."""
+    with suppress(OSError):
+        for row in map(_row, last_lines(path, os.path.getsize(path))):
+            if row is not None and row.type == "assistant" and (stamp_ms := rows.time_ms(row.timestamp)):
+                return stamp_ms + 86_400_000
+    return rows.LAST_MS
+
+
+def read_tail(log: LogFile) -> Tail:
+    last_ms, between_turns = 0, None
+    with suppress(OSError):
+        for row in map(_row, last_lines(log.path, log.size)):
+            if row is not None:
+                last_ms = last_ms or rows.time_ms(row.timestamp)
+                if (between_turns := _ends_turn(row)) is not None:
+                    break
+    return Tail(last_ms or log.mtime_ns // 1_000_000, bool(between_turns))
+
+
+def _ends_turn(row: rows.Row) -> bool | None:
+    """None for a row that neither ends a turn nor shows one to be open."""
+    if (message := row.message) is None:
+        return False if row.type == "api-request" else None
+    content = message.content
+    kinds = ["text"] if isinstance(content, str) else [block.type for block in content]
+    if row.type == "assistant":
+        has_spoken = kinds[-1:] == ["text"] and "tool_use" not in kinds
+        return message.model == words.SYNTHETIC or (has_spoken and message.stop_reason in words.LAST_ANSWERS)
+    if "tool_result" in kinds:
+        return False
+    said = words.said(row, rows.text_of(content))
+    return True if said is Said.INTERRUPT else False if said in (Said.PROMPT, Said.WAKING) else None
