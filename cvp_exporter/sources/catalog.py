@@ -1,10 +1,10 @@
 """Notice which logs appear, change and vanish. Polling alone is enough; file events only make it quicker."""
 
-import heapq
 import logging
 import os
 import time
 from collections.abc import Iterable
+from operator import attrgetter
 from pathlib import Path
 
 from cvp_exporter.sources.agents import SOURCES
@@ -14,6 +14,7 @@ from cvp_exporter.sources.selection import Selection
 from cvp_exporter.sources.tree import Scope, Tree
 
 SWEEP_POLLS = 9  # a dormant log is looked at once in this many polls, which come every second
+WATCHED_SWEEP_POLLS = 60  # where file events report changes, and the sweep only makes up for lost ones
 WARM_POLLS = 1800  # a file or folder is looked at on every poll for this long after it changed
 MAX_WARM = 100
 
@@ -49,7 +50,8 @@ class Catalog:
         self._unseen_homes = default_homes(selection)
         self._warm: dict[str, int] = {}  # paths, with the poll at which each cools down, oldest first
         self._sweep: list[str] = []
-        self._polls = 0
+        self._swept = 0  # of that list
+        self._polls = self._watched_polls = 0
 
     @property
     def roots(self) -> list[str]:
@@ -57,28 +59,37 @@ class Catalog:
         roots: set[str] = set()
         for target in {link.target for link in self._tree.links.values() if link.target is not None}:
             folder = self._tree.folders.get(target)
-            roots.update(folder.folders if folder is not None and folder.is_home else [target])
+            roots.update(folder.listing.folders if folder is not None and folder.listing.is_home else [target])
         return sorted(roots)
 
-    def poll(self, live: Iterable[str] = ()) -> set[str]:
-        """Look where new sessions appear, at the live and recent logs, and at a share of the dormant ones."""
+    def poll(self, live: Iterable[str] = (), watched: bool = False) -> set[str]:
+        """Look where new sessions appear, at the live and recent logs, and at a share of the dormant ones.
+
+        `watched` says that file events for all the roots reach `touch`, so that dormant logs need few looks.
+        """
         tree = self._tree
         tree.follow_links()
+        self._watched_polls = self._watched_polls + 1 if watched else 0
         if self._polls:
             while self._warm and next(iter(self._warm.values())) < self._polls:
                 del self._warm[next(iter(self._warm))]
             tree.check({*tree.nurseries, *self._warm, *(path for place in live for path in tree.paths_of(place))})
-            if not (part := (self._polls - 1) % SWEEP_POLLS):
-                self._sweep = list(tree.stamps)
-            share = -(-len(self._sweep) // SWEEP_POLLS)  # neighbours in the list are neighbours in memory, and on disk
-            tree.check(self._sweep[part * share : (part + 1) * share])
+            # Events tell nothing of what changed before they began.
+            self._sweep_on(WATCHED_SWEEP_POLLS if self._watched_polls > 2 * SWEEP_POLLS else SWEEP_POLLS)
         else:
             since_ns = time.time_ns() - WARM_POLLS * 1_000_000_000
-            recent = [(found.mtime_ns, found.path) for found in self.logs.values() if found.mtime_ns > since_ns]
-            tree.stirred = [path for _, path in reversed(heapq.nlargest(MAX_WARM, recent))]
+            recent = [found for found in self.logs.values() if found.mtime_ns > since_ns]
+            tree.stirred = [found.path for found in sorted(recent, key=attrgetter("mtime_ns"))[-MAX_WARM:]]
         self._note_homes()
         self._polls += 1
         return self._take_changes()
+
+    def _sweep_on(self, polls: int) -> None:
+        if self._swept >= len(self._sweep):
+            self._sweep, self._swept = list(self._tree.stamps), 0
+        share = -(-len(self._sweep) // polls)  # neighbours in the list are neighbours in memory, and on disk
+        self._tree.check(self._sweep[self._swept : self._swept + share])
+        self._swept += share
 
     def touch(self, paths: Iterable[str]) -> set[str]:
         """Look at what file events point to."""

@@ -1,7 +1,7 @@
 """Look into one folder, and tell whose logs its files are."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -22,31 +22,47 @@ Named = tuple[str, LogName]  # an agent, and what it makes of a file's name
 
 
 class Listing(Struct, gc=False):
-    """Names in a folder."""
+    """The paths in a folder that are worth a look."""
 
-    logs: dict[str, Named]
-    unnamed: list[str]  # files that may be logs under another name
-    folders: list[str]
-    links: list[str]  # to folders, or to nothing at present
-    has_other_files: bool = False
+    files: dict[str, Named | None]  # None where only the content can tell
+    folders: Sequence[str] = ()
+    links: Sequence[str] = ()  # to folders, or to nothing at present
+    is_home: bool = False
+    session: LogName | None = None  # if the folder holds one session, and so names it
+    is_foreign: bool = False  # it holds files, but nothing of ours
 
 
-def list_folder(path: str) -> Listing:
-    listing = Listing({}, [], [], [])
+def list_folder(path: str, may_be_home: bool, may_be_session: bool) -> Listing:
+    logs: dict[str, Named] = {}
+    unnamed, folders, links, others, session = [], [], [], False, None
     with os.scandir(path) as entries:
         for entry in entries:
-            name = entry.name
             if entry.is_dir(follow_symlinks=False):
-                listing.folders.append(name)
+                folders.append(entry.path)
             elif entry.is_symlink() and not os.path.isfile(entry.path):
-                listing.links.append(name)
-            elif (named := by_name(name)) is not None:
-                listing.logs[name] = named
-            elif name.endswith(LOG_SUFFIXES):
-                listing.unnamed.append(name)
+                links.append(entry.path)
+            elif (named := by_name(entry.name)) is not None:
+                logs[entry.path] = named
+            elif entry.name.endswith(LOG_SUFFIXES):
+                unnamed.append(entry.path)
             else:
-                listing.has_other_files = True
-    return listing
+                others = True
+    files: dict[str, Named | None] = {}
+    for file, named in logs.items() if len(logs) < 2 else _highest(logs):
+        files[file] = named
+        if may_be_session and not named[1].stem:
+            session = named[1]
+    # The rest of a session's folder, or of a home, is not ours to open.
+    if session is not None:
+        return Listing(files, session=session)
+    if may_be_home and (_log_folders(folders) or _log_folders(links)):
+        return Listing(files, _log_folders(folders), _log_folders(links), is_home=True)
+    files |= dict.fromkeys(unnamed)
+    return Listing(files, folders, links, is_foreign=others and not (files or folders or links))
+
+
+def may_be_log(file_name: str) -> bool:
+    return file_name.endswith(LOG_SUFFIXES) or by_name(file_name) is not None
 
 
 @lru_cache(64)
@@ -67,5 +83,11 @@ def by_content(path: str) -> str | None:
     return next((agent for agent, source in SOURCES.items() if start and source.recognises(start)), None)
 
 
-def in_log_folders(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name in LOG_FOLDERS]
+def _highest(logs: dict[str, Named]) -> Iterable[tuple[str, Named]]:
+    """Of the files that share a stem, the one of highest rank."""
+    ranked = sorted(logs.items(), key=lambda item: item[1][1].rank)
+    return {named[1].stem: (file, named) for file, named in ranked}.values()
+
+
+def _log_folders(paths: list[str]) -> list[str]:
+    return [path for path in paths if os.path.basename(path) in LOG_FOLDERS]

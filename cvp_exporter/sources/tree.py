@@ -3,11 +3,12 @@
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from stat import S_ISDIR, S_ISREG
 
 from msgspec import Struct, structs
 
-from cvp_exporter.sources.listing import Listing, Named, by_content, by_name, in_log_folders, list_folder
+from cvp_exporter.sources.listing import Listing, Named, by_content, by_name, list_folder
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 from cvp_exporter.sources.protocol import LogFile
 
@@ -35,10 +36,7 @@ class Link(Struct, gc=False):
 
 class Folder(Struct, gc=False):
     scope: Scope
-    files: Collection[str] = ()
-    folders: Collection[str] = ()
-    links: Collection[str] = ()
-    is_home: bool = False
+    listing: Listing
 
 
 class Tree:
@@ -79,10 +77,12 @@ class Tree:
                 self.refresh(path)
 
     def refresh(self, path: str) -> None:
+        if path not in self.folders:
+            self._look_again(path)
+            if path not in self.stamps:  # another file may stand for the session now
+                path = os.path.dirname(path)
         if path in self.folders:
-            self._list(path)
-        elif not self._look_at(path, by_name(os.path.basename(path))) and os.path.dirname(path) in self.folders:
-            self._list(os.path.dirname(path))
+            self._list(path, self.folders[path].scope)
         self._settle()
 
     def paths_of(self, place: str) -> Iterator[str]:
@@ -94,7 +94,7 @@ class Tree:
     def _below(self, path: str) -> Iterator[str]:
         if (folder := self.folders.get(path)) is not None:
             yield path
-            for child in folder.folders:
+            for child in folder.listing.folders:
                 yield from self._below(child)
 
     def _settle(self) -> None:
@@ -107,7 +107,7 @@ class Tree:
         for path, link in list(self.links.items()):
             self._follow(path, link)
         reached = {link.target for link in self.links.values()}.union(
-            self.folders, *(folder.files for folder in self.folders.values())
+            self.folders, *(folder.listing.files for folder in self.folders.values())
         )
         for path in self.stamps.keys() - reached:
             self._forget(path)
@@ -132,67 +132,56 @@ class Tree:
             self._enter(target, link.scope)
         elif path in self._starts:
             self._unsure.add(target)
-            self._look_at(target, by_name(os.path.basename(target)))
+            self._look_again(target)
         elif os.path.dirname(path) in self.stamps:
             self.stamps[os.path.dirname(path)] = UNSETTLED  # the file behind it is back
 
     def _enter(self, path: str, scope: Scope) -> None:
         if path not in self.folders and scope.depth <= MAX_DEPTH:
-            self.folders[path] = Folder(scope)
-            self._list(path)
+            self._list(path, scope)
 
-    def _list(self, path: str) -> None:
-        folder, stamp = self.folders[path], UNSETTLED
+    def _list(self, path: str, scope: Scope) -> None:
         try:
-            stat = os.stat(path)
-            if abs(time.time_ns() - stat.st_mtime_ns) >= RACY_NS:
-                stamp = stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size
-            listing = list_folder(path)
+            listing, settled = list_folder(path, not scope.inside, scope.depth > 0), True
         except OSError as error:
             self._unreadable(path, error)
-            listing, stamp = Listing({}, [], [], []), UNSETTLED
-        scope, prefix = folder.scope, os.path.join(path, "")
-        in_home = [] if scope.inside else in_log_folders(listing.folders + listing.links)
-        chosen = _highest(listing.logs)
-        alone = [named[1] for named in chosen.values() if not named[1].stem] if scope.depth else []
-        if in_home or alone:  # the rest of a home, and of a session's own folder, is not ours to open
-            listing.unnamed = []
-            listing.folders = [name for name in listing.folders if name in in_home]
-            listing.links = [name for name in listing.links if name in in_home or by_name(name)]
-        files: dict[str, Named | None] = {prefix + name: None for name in listing.unnamed}
-        self._unsure.update(files)
-        files |= {prefix + name: named for name, named in chosen.items()}
-        if not scope.depth and not scope.inside:  # a user's own folder, where any log may bear any name
-            self._unsure.update(files)
-        folders, links = [prefix + name for name in listing.folders], [prefix + name for name in listing.links]
-        if folder.files or folder.folders or folder.links:
-            for gone in {*folder.files, *folder.folders}.difference(files, folders):
-                self._forget(gone)
-            for gone in set(folder.links).difference(links):
-                self._unlink(gone)
-        folder.files, folder.folders, folder.links, folder.is_home = tuple(files), folders, links, bool(in_home)
-        for file, named in files.items():
-            if not self._look_at(file, named):
-                stamp = UNSETTLED
-        if self.stamps.get(path) != stamp and not alone:
-            self.stirred.append(path)
-        if alone and not alone[0].superseded_in_place and prefix + next(iter(chosen)) in self.stamps:
-            self.stamps.pop(path, None)
-        else:
-            self.stamps[path] = stamp
-        barren = scope.depth > 1 and listing.has_other_files and not (files or folders)
-        if alone or barren or scope.owned:
+            listing, settled = Listing({}), False
+        if (known := self.folders.get(path)) is not None:
+            self._forget_children(known.listing, but=listing)
+        self.folders[path] = Folder(scope, listing)
+        trusts_names = scope.depth or scope.inside  # in a folder of the user's own, any log may bear any name
+        for file, named in listing.files.items():
+            if named is None or not trusts_names:
+                self._unsure.add(file)
+            settled &= self._look_at(file, named, path)
+        if listing.session is not None and not listing.session.superseded_in_place and settled:
+            if known is not None:
+                self.stamps.pop(path, None)
+                self.nurseries.discard(path)
+            return
+        self._stamp_folder(path, settled)
+        if listing.session is not None or scope.owned or (listing.is_foreign and scope.depth > 1):
             self.nurseries.discard(path)
         else:
             self.nurseries.add(path)
-        if folders or links:
-            below = Scope(scope.depth + 1, scope.inside or bool(in_home), scope.owned)
-            for child in folders:
-                self._enter(child, structs.replace(below, owned=True) if child in self.logs else below)
-            for child in links:
-                self._follow(child, self.links.setdefault(child, Link(below)))
+        below = Scope(scope.depth + 1, scope.inside or listing.is_home, scope.owned)
+        for child in listing.folders:
+            self._enter(child, structs.replace(below, owned=True) if child in self.logs else below)
+        for child in listing.links:
+            self._follow(child, self.links.setdefault(child, Link(below)))
 
-    def _look_at(self, path: str, named: Named | None) -> bool:
+    def _stamp_folder(self, path: str, settled: bool) -> None:
+        """A folder that changed just now may change again within the same tick of its clock."""
+        stamp = UNSETTLED
+        with suppress(OSError):
+            stat = os.stat(path)
+            if settled and abs(time.time_ns() - stat.st_mtime_ns) >= RACY_NS:
+                stamp = stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size
+        if self.stamps.get(path) != stamp:
+            self.stamps[path] = stamp
+            self.stirred.append(path)
+
+    def _look_at(self, path: str, named: Named | None, folder: str) -> bool:
         """False if the file is gone."""
         try:
             stat = os.stat(path)
@@ -207,31 +196,38 @@ class Tree:
         self.stirred.append(path)
         agent, place, rank = None, path, -1
         if named is not None:
-            folder = os.path.dirname(path)
-            agent, place, rank = named[0], folder + os.sep + named[1].stem if named[1].stem else folder, named[1].rank
+            agent, name = named
+            place, rank = f"{folder}{os.sep}{name.stem}" if name.stem else folder, name.rank
         if path in self._unsure and S_ISREG(stat.st_mode) and (writer := by_content(path)) not in (None, agent):
             agent, place, rank = writer, path, -1
-        if (rival := self.logs.get(place)) is not None and rival.path != path:
+        if place in self.logs and self.logs[place].path != path:
             place = path  # two files of one session were named
-        if self._places.get(path, place) != place or agent not in self._agents:
+        if path in self._places and (self._places[path] != place or agent not in self._agents):
             self._drop_log(path)
         if agent is not None and agent in self._agents:
-            mtime_ns = min(max(stat.st_mtime_ns, 0), MAX_MTIME_NS)
-            self.logs[place] = LogFile(agent, place, path, stat.st_size, mtime_ns, rank)
+            mtime_ns = stamp[0] if 0 <= stamp[0] <= MAX_MTIME_NS else MAX_MTIME_NS * (stamp[0] > 0)
+            self.logs[place] = LogFile(agent, place, path, stamp[2], mtime_ns, rank)
             self._places[path] = place
             self.changed.add(place)
         return True
 
+    def _look_again(self, path: str) -> None:
+        folder, name = os.path.split(path)
+        self._look_at(path, by_name(name), folder)
+
     def _forget(self, path: str) -> None:
         self.stamps.pop(path, None)
         self.nurseries.discard(path)
+        self._unsure.discard(path)
         self._drop_log(path)
         if (folder := self.folders.pop(path, None)) is not None:
-            for child in (*folder.files, *folder.folders):
-                self._forget(child)
-            for link in folder.links:
-                self._unlink(link)
-        self._unsure.discard(path)
+            self._forget_children(folder.listing, but=Listing({}))
+
+    def _forget_children(self, listing: Listing, but: Listing) -> None:
+        for gone in (listing.files.keys() - but.files.keys()) | set(listing.folders).difference(but.folders):
+            self._forget(gone)
+        for gone in set(listing.links).difference(but.links):
+            self._unlink(gone)
 
     def _unlink(self, path: str) -> None:
         if path not in self._starts and (link := self.links.pop(path, None)) is not None:
@@ -245,11 +241,3 @@ class Tree:
     def _unreadable(self, path: str, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
             self._report(Problem(path, ProblemKind.UNREADABLE, f"cannot be looked at ({error.strerror})"))
-
-
-def _highest(logs: dict[str, Named]) -> dict[str, Named]:
-    """Of the files that share a stem, the one of highest rank."""
-    if len(logs) < 2:
-        return logs
-    by_stem = {named[1].stem: name for name, named in sorted(logs.items(), key=lambda item: item[1][1].rank)}
-    return {name: logs[name] for name in by_stem.values()}

@@ -1,72 +1,239 @@
 import logging
 import os
+import queue
 import shutil
+from pathlib import Path
 
 import pytest
+import zstandard
 
-from cvp_exporter.sources.catalog import SWEEP_POLLS, Catalog
-from cvp_exporter.sources.dsh.homes import find_logs, folder_for
-from cvp_exporter.sources.dsh.peek import peek
-from tests.support.logs import CAPTURES, Folded, Log
+from cvp_exporter.errors import UserError
+from cvp_exporter.sources import listing
+from cvp_exporter.sources.agents import SOURCES
+from cvp_exporter.sources.catalog import SWEEP_POLLS, WATCHED_SWEEP_POLLS, Catalog
+from cvp_exporter.sources.selection import Selection
+from cvp_exporter.sources.stored import distinct_sessions, find_logs, stored_logs
+from cvp_exporter.sources.watcher import Watcher
+from tests.support.logs import Log, logs_in, simulated, unpacked, write
+from tests.support.programs import until
+
+every_agent = pytest.mark.parametrize("agent", SOURCES)
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    """A user whose agents have their default homes."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in "DSH_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME":
+        monkeypatch.delenv(name, raising=False)
+    return {agent: source.default_homes()[0] for agent, source in SOURCES.items()}
+
+
+def session(home, agent, seed=0):
+    write(flushes := simulated(home, seed, turns=1, agent=agent))
+    return flushes[-1][1]
 
 
 def age(home):
     for path in [home, *home.rglob("*")]:
-        os.utime(path, (1e9, 1e9))
+        os.utime(path, (1e9, 1e9), follow_symlinks=False)
 
 
-def test_a_home_its_sessions_folder_a_log_and_a_link_all_work(tmp_path):
-    log = Log(home := tmp_path / "我的 home")
+def polled(*homes):
+    (catalog := Catalog(Selection(homes), pytest.fail)).poll()
+    return catalog
+
+
+def paths(catalog):
+    return sorted(Path(log.path) for log in catalog.logs.values())
+
+
+def sweep(catalog, polls=SWEEP_POLLS, **more):
+    return set().union(*(catalog.poll(**more) for _ in range(polls)))
+
+
+@every_agent
+def test_a_home_any_folder_in_it_a_log_and_a_link_all_work(tmp_path, agent):
+    path = session(home := tmp_path / os.fsdecode(b"\xff home"), agent)
     (tmp_path / "link").symlink_to(home)
-    for given in [home], [home / "sessions"], [log.path], [tmp_path / "link"], [home, tmp_path / "link"]:
-        assert [found.path for found in find_logs(given, pytest.fail)] == [str(log.path.resolve())]
+    inside = [[folder] for folder in path.parents if folder.is_relative_to(tmp_path)]
+    for given in *inside, [path], [tmp_path / "link"], [home, tmp_path / "link", path]:
+        assert [(log.agent, log.path) for log in logs_in(*given)] == [(agent, str(path))]
+
+
+@every_agent
+@pytest.mark.parametrize("name", ["copy.jsonl", "session.jsonl", "0b5c1d52-1f0e-4c1b-9b0a-3d3f7e2a9c11.jsonl", "a.zst"])
+def test_a_log_under_another_name_goes_by_its_content(tmp_path, agent, name):
+    data = unpacked(session(tmp_path / "home", agent))
+    (folder := tmp_path / "saved").mkdir()
+    (folder / name).write_bytes(zstandard.compress(data) if name.endswith("zst") else data)
+    (tmp_path / "notes.txt").write_bytes(data)
+    assert [log.agent for given in (folder, folder / name, tmp_path / "notes.txt") for log in logs_in(given)] == [
+        agent
+    ] * 3
+
+
+def test_a_file_is_recognised_once_it_has_content(tmp_path):
+    data = unpacked(Log(tmp_path / "home").start().path)
+    (folder := tmp_path / "saved").mkdir()
+    (path := folder / "copy.jsonl").touch()
+    catalog = polled(folder)
+    assert not catalog.logs
+    path.write_bytes(data)
+    assert sweep(catalog) == {str(path)}
+
+
+def test_default_homes_are_found_late_named_once_and_narrowed(user, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    catalog = polled()
+    assert (catalog.agents, catalog.roots, catalog.missing) == ([], [], [])
+    for count, (agent, home) in enumerate(user.items(), 1):
+        path = session(home, agent)
+        assert [catalog.logs[place].path for place in catalog.poll()] == [str(path)]
+        assert catalog.agents == list(user)[:count]
+        assert [log.path for log in find_logs(Selection(agents=[agent]), pytest.fail)] == [str(path)]
+    sweep(catalog)
+    assert [caplog.text.count(f"logs of {source.title} in") for source in SOURCES.values()] == [1] * len(SOURCES)
+    assert str(tmp_path) not in caplog.text
+    assert {Path(root).parent for root in catalog.roots} == set(user.values())
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_nothing_but_logs_is_opened(user, monkeypatch, named):
+    for agent, home in user.items():
+        path = session(home, agent)
+        for other in home / "history.jsonl", home / "plugins/a.jsonl", path.with_name("1.key"):
+            other.parent.mkdir(exist_ok=True)
+            other.write_bytes(unpacked(path))
+    monkeypatch.setattr(listing, "LineReader", pytest.fail)
+    assert len(polled(*user.values() if named else ()).logs) == len(SOURCES)
+
+
+@every_agent
+def test_subagents_logs_are_found_and_find_their_parents(tmp_path, agent):
+    write(flushes := simulated(tmp_path, turns=20, agent=agent, subagents=True))
+    catalog = polled(tmp_path)
+    assert paths(catalog) == sorted({path for _, path, _ in flushes if path.suffix != ".json"})
+    sessions = distinct_sessions(catalog.logs.values(), pytest.fail)
+    children = [(info, log) for info, log in sessions if info.subagent]
+    assert {catalog.find(agent, info.parent_id, log.path) for info, log in children} == {sessions[0][1]}
+    assert catalog.find(agent, "nobody") is None
 
 
 def test_the_highest_generation_wins_and_other_files_are_ignored(tmp_path):
     folder = Log(tmp_path).path.parent
     for name in "session.jsonl", "session.v10.jsonl", "session.v11.jsonl.zstd.0123456789ab.tmp", "session.v012.jsonl":
         (folder / name).touch()
-    assert [found.version for found in find_logs([tmp_path], pytest.fail)] == [10]
+    assert [(log.place, Path(log.path).name) for log in logs_in(tmp_path)] == [(str(folder), "session.v10.jsonl")]
 
 
-def test_a_missing_home_is_waited_for(tmp_path, caplog):
-    catalog = Catalog([tmp_path / "later"], pytest.fail)
-    with caplog.at_level(logging.INFO):
-        assert catalog.poll() == catalog.poll() == set()
-    assert caplog.text.count("does not exist yet") == 1
-    (tmp_path / "later").mkdir()
-    assert catalog.poll() == set()
-    log = Log(tmp_path / "later")
-    assert catalog.poll() == {str(log.path.parent)}
-    shutil.rmtree(tmp_path / "later")
-    assert catalog.poll() == {str(log.path.parent)}
-    assert not catalog.logs
+def test_a_named_home_comes_and_goes(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    catalog = polled(home := tmp_path / "later")
+    assert (catalog.poll(), catalog.missing, caplog.text.count("does not exist yet")) == (set(), [home], 1)
+    home.mkdir()
+    assert (catalog.poll(), catalog.missing) == (set(), [])
+    place = str(Log(home).path.parent)
+    assert (catalog.poll(), catalog.roots) == ({place}, [str(home / "sessions")])
+    home.rename(tmp_path / "away")
+    assert (catalog.poll(), catalog.logs, catalog.missing) == ({place}, {}, [home])
+    (tmp_path / "away").rename(home)
+    assert (catalog.poll(), list(catalog.logs)) == ({place}, [place])
 
 
-def test_a_dormant_log_that_resumes_or_migrates_is_found_within_one_sweep(tmp_path):
+def test_a_linked_folder_goes_away_comes_back_and_is_pointed_elsewhere(tmp_path):
+    own, first, second = (Log(tmp_path / name, name).path for name in ("home", "disk", "other"))
+    (link := tmp_path / "home/sessions/linked").symlink_to(first.parents[1])
+    age(tmp_path)
+    catalog = polled(tmp_path / "home")
+    assert paths(catalog) == [first, own]
+    (tmp_path / "disk").rename(tmp_path / "away")
+    assert (catalog.poll(), paths(catalog)) == ({str(first.parent)}, [own])
+    (tmp_path / "away").rename(tmp_path / "disk")
+    assert (catalog.poll(), paths(catalog)) == ({str(first.parent)}, [first, own])
+    link.unlink()
+    link.symlink_to(second.parents[1])
+    assert (catalog.poll(), paths(catalog)) == ({str(first.parent), str(second.parent)}, [own, second])
+    link.unlink()
+    assert (catalog.poll(), paths(catalog)) == ({str(second.parent)}, [own])
+
+
+def test_loops_and_second_ways_to_a_folder_add_nothing(tmp_path):
+    path = Log(tmp_path / "home").path
+    project = path.parents[1]
+    for name, target in {"up": "..", "root": tmp_path, "self": "self", "twin": path.parent}.items():
+        (project / name).symlink_to(target)
+    (catalog := Catalog(Selection([tmp_path / "home"]), lambda _: None)).poll()
+    assert paths(catalog) == [path]
+    (project / "twin").unlink()
+    assert (catalog.poll(), paths(catalog)) == (set(), [path])
+
+
+@every_agent
+def test_a_new_session_is_found_by_the_next_poll(tmp_path, agent):
+    session(tmp_path, agent)
+    age(tmp_path)
+    catalog = polled(tmp_path)
+    path = session(tmp_path, agent, seed=1)
+    assert [catalog.logs[place].path for place in catalog.poll()] == [str(path)]
+
+
+def test_a_dormant_log_that_resumes_migrates_or_is_rewritten_is_found_within_one_sweep(tmp_path):
     logs = [Log(tmp_path, f"s{n}", version=3) for n in range(20)]
     age(tmp_path)
-    (catalog := Catalog([tmp_path], pytest.fail)).poll()
+    catalog = polled(tmp_path)
     logs[3].start()
     shutil.copy(logs[7].path, logs[7].path.with_name("session.v4.jsonl.zstd"))
-    changed = set().union(*(catalog.poll() for _ in range(SWEEP_POLLS)))
-    assert changed == {str(logs[3].path.parent), str(logs[7].path.parent)}
-    assert catalog.logs[str(logs[7].path.parent)].version == 4
+    before_ns = logs[9].path.stat().st_ctime_ns
+    logs[9].path.write_bytes(logs[9].path.read_bytes()[::-1])
+    until(lambda: os.utime(logs[9].path, (1e9, 1e9)) or logs[9].path.stat().st_ctime_ns != before_ns)
+    assert sweep(catalog) == {str(logs[n].path.parent) for n in (3, 7, 9)}
+    assert catalog.logs[str(logs[7].path.parent)].path.endswith("v4.jsonl.zstd")
 
 
-def test_a_file_event_finds_a_new_session_at_once(tmp_path):
-    Log(tmp_path)
-    (catalog := Catalog([tmp_path], pytest.fail)).poll()
-    log = Log(tmp_path, "new")
-    assert catalog.touch([str(log.path), "/elsewhere/x"]) == {str(log.path.parent)}
+def test_a_lost_event_is_made_up_for(tmp_path):
+    logs = [Log(tmp_path, f"s{n}") for n in range(100)]
+    age(tmp_path)
+    sweep(catalog := polled(tmp_path), 3 * SWEEP_POLLS, watched=True)
+    places = {str(log.start().path.parent) for log in logs}
+    early = sweep(catalog, watched=True)
+    assert early < places == early | sweep(catalog, WATCHED_SWEEP_POLLS, watched=True)
 
 
-def test_a_peek_never_hides_a_running_turn():
-    logs = find_logs(CAPTURES.glob("**/sessions"), pytest.fail)
-    idle = [log for log in logs if peek(log).between_turns]
-    assert len(idle) > len(logs) / 2
-    assert not [log for log in idle if Folded(log.path).fold.turn is not None]
+@pytest.mark.parametrize("seconds", [-(1 << 31), 15_000_000_000])
+def test_any_modification_time_fits_in_64_bits(tmp_path, seconds):
+    os.utime(Log(tmp_path).path, (seconds, seconds))
+    assert [0 <= log.mtime_ns < 1 << 63 for log in polled(tmp_path).logs.values()] == [True]
 
 
-def test_ids_are_escaped_as_dsh_does():
-    assert folder_for("my app_v1.2é~😀") == "my~0020app_v1.2~00E9~007E~D83D~DE00"
+def test_file_events_name_only_logs_and_find_a_new_session(tmp_path):
+    old = Log(tmp_path)
+    catalog, events = polled(tmp_path), queue.SimpleQueue()
+    watcher = Watcher(events.put)
+    watcher.watch(catalog.roots)
+    try:
+        until(lambda: old.row("session/title") and not events.empty())
+        old.path.with_name("session.lock").write_text("x")
+        new, seen = Log(tmp_path, "new"), set()
+        while str(new.path.parent) not in catalog.logs:
+            catalog.touch(touched := {*events.get(timeout=10), "/elsewhere/x"})
+            seen |= touched
+        assert seen <= {str(old.path), str(new.path), str(new.path.parent), "/elsewhere/x"}
+    finally:
+        watcher.stop()
+
+
+def test_of_copies_the_one_that_reaches_furthest_is_read(tmp_path):
+    log = Log(tmp_path / "b").whole_turn()
+    for name in "ac":
+        shutil.copytree(tmp_path / "b", tmp_path / name)
+    log.whole_turn()
+    assert [found.path for _, found in distinct_sessions(logs_in(tmp_path), pytest.fail)] == [str(log.path)]
+
+
+def test_having_no_logs_is_an_error_that_names_the_cause(user, tmp_path):
+    (tmp_path / "notes.txt").write_text("hello")
+    causes = {(): "no session logs", ("x",): "does not exist", (".",): "holds no", ("notes.txt",): "is no session log"}
+    for names, cause in causes.items():
+        with pytest.raises(UserError, match=cause):
+            stored_logs(Selection([tmp_path / name for name in names]), pytest.fail)
