@@ -1,35 +1,53 @@
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from cvp_exporter.cli import options
 from cvp_exporter.errors import UserError
 
+if TYPE_CHECKING:
+    from cvp_exporter.sources.selection import Selection
+
 
 @click.command("train")
-@options.homes
+@options.selection
+@options.option(
+    "--user",
+    "shared_homes",
+    multiple=True,
+    metavar=f"HOME{os.pathsep}HOME...",
+    help="Several homes that belong to one user. Repeat it for each such user.",
+)
 @options.option("--out", type=options.PATH, required=True, metavar="DIR", help="Folder to write the model to.")
 @options.option(
     "--seed", type=click.IntRange(0, 2**31 - 1), default=0, help="The same seed and logs give the same model."
 )
-def command(homes: list[Path], out: Path, seed: int) -> None:
-    """Fit a model. Each HOME counts as one user."""
+def command(selection: "Selection", shared_homes: tuple[str, ...], out: Path, seed: int) -> None:
+    """Fit a model. Each HOME counts as one user; with none, all your agents' homes together do."""
     from cvp_exporter.cli.progress import progress_bar
     from cvp_exporter.forecast.model import MANIFEST, Model
-    from cvp_exporter.learning.lexicon import WordCollector
     from cvp_exporter.learning.training import train
-    from cvp_exporter.offline.collect import collect_examples
+    from cvp_exporter.offline.collect import Collector
     from cvp_exporter.sources.problems import ProblemLog
+    from cvp_exporter.sources.selection import Selection
 
     if out.exists() and not (out.is_dir() and ((out / MANIFEST).exists() or not any(out.iterdir()))):
         raise UserError(f"{out} exists and is not a model's folder. Name a new or empty one.")
-    words, report = WordCollector(), ProblemLog()
+    users = [[home] for home in selection.homes]
+    for homes in shared_homes:
+        if not all(names := homes.split(os.pathsep)):
+            raise UserError(f"--user {homes!r} has an empty name in it.")
+        users.append([Path(os.path.expanduser(name)) for name in names])
+    collector, report = Collector(), ProblemLog()
     with progress_bar() as bar:
-        users = [collect_examples(home, words, report) for home in bar.track(homes, description="Reading homes")]
+        for user in bar.track(users or [[]], description="Reading homes"):
+            collector.add_user(Selection(user, selection.agents), report)
         task = bar.add_task("Fitting", total=None)
         model = train(
-            users,
-            words,
+            collector.users,
+            collector.words,
             lambda: Model.load().lexicon,
             seed,
             lambda done, total: bar.update(task, completed=done, total=total),

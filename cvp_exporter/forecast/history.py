@@ -1,13 +1,14 @@
-"""What a user's and a session's completed turns say about the next one. It holds numbers only."""
+"""What a user's and a session's completed turns say about the next one. It holds numbers and hashes."""
 
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Sequence
 from math import nan
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from cvp_exporter.events import Origin
+from cvp_exporter.forecast.memory import Memory, Recollection
 
 USER_TURNS = 200
 RECENT_TURNS = 25
@@ -24,6 +25,12 @@ class Summary(Struct, frozen=True, gc=False):
     prompt_chars: float
     tool_mix: dict[str, int]  # calls by kind
     model: str
+    agent: str = ""
+    output_tokens: int = 0
+    last_step_seconds: float = 0
+    prompt_cue: int = 0  # equal for the same prompt or command; 0 without one
+    prompt_signature: bytes = b""
+    recollections: tuple[Recollection, ...] = ()
 
 
 def middle(ordered: Sequence[float]) -> float:
@@ -40,48 +47,68 @@ def beyond(ordered: Sequence[float], value: float) -> float:
 class Habits:
     """Order statistics of a user's turns, fixed at one moment."""
 
-    __slots__ = ("prompt_chars", "recent_ratio", "recent_seconds", "seconds", "step_seconds", "steps")
-
-    def __init__(self, turns: Sequence[Summary]) -> None:
+    def __init__(self, turns: Sequence[Summary], signatures: Sequence[int]) -> None:
+        self.turns, self.signatures = turns, signatures
         seconds = [turn.seconds for turn in turns]
         self.seconds, self.recent_seconds = sorted(seconds), sorted(seconds[-RECENT_TURNS:])
         self.recent_ratio = middle(self.recent_seconds) / (middle(self.seconds) + 1)
         self.steps = sorted([turn.steps for turn in turns])
         self.step_seconds = middle(sorted([turn.seconds / turn.steps for turn in turns])) + 0.1
         self.prompt_chars = middle(sorted([turn.prompt_chars for turn in turns])) + 1
+        recent = turns[-RECENT_TURNS:]
+        self.last_step_seconds = middle(sorted([turn.last_step_seconds for turn in recent]))
+        self.think_seconds = middle(sorted([turn.think_seconds / turn.steps for turn in recent])) + 0.1
 
 
 class UserHistory:
     """The newest completed turns of each origin. Origins are kept apart because their turns differ."""
 
-    def __init__(self, turns: Iterable[Summary] = ()) -> None:
+    def __init__(self, turns: Iterable[Summary] = (), known: Iterable[Recollection] = ()) -> None:
         self.turns: dict[Origin, deque[Summary]] = {origin: deque(maxlen=USER_TURNS) for origin in Origin}
+        self.memory = Memory(known)
+        self._signatures: dict[Origin, deque[int]] = {origin: deque(maxlen=USER_TURNS) for origin in Origin}
         self._habits: dict[Origin, Habits] = {}
         for turn in turns:
             self.add(turn)
 
     def add(self, turn: Summary) -> None:
-        self.turns[turn.origin].append(turn)
+        for recollection in turn.recollections:
+            self.memory.add(recollection)
+        self.turns[turn.origin].append(structs.replace(turn, recollections=()))
+        self._signatures[turn.origin].append(int.from_bytes(turn.prompt_signature))
         self._habits.pop(turn.origin, None)
 
     def habits(self, origin: Origin) -> Habits:
         if (habits := self._habits.get(origin)) is None:
-            habits = self._habits[origin] = Habits(list(self.turns[origin]))
+            habits = self._habits[origin] = Habits(list(self.turns[origin]), list(self._signatures[origin]))
         return habits
 
 
-class SessionHistory:
-    __slots__ = ("last_completed", "last_end_ms", "seconds", "steps")
+class Ending(Struct, frozen=True, gc=False):
+    """How a turn left things, whether or not it completed."""
 
-    def __init__(self) -> None:
-        self.seconds: list[float] = []
-        self.steps: list[int] = []
-        self.last_end_ms: int | None = None
-        self.last_completed = nan
+    end_ms: int
+    answer_words: float  # the lexicon's score
+    answer_chars: float
+    answer_questions: float
+    plan_left: float
+    edit_calls: int
+    commits: int
 
-    def add(self, turn: Summary | None, end_ms: int) -> None:
+
+class SessionHistory(Struct, gc=False):
+    seconds: list[float] = []
+    steps: list[int] = []
+    turns: int = 0
+    uncommitted_edits: int = 0
+    last: Ending | None = None
+    last_completed: float = nan
+
+    def add(self, turn: Summary | None, ending: Ending) -> None:
         """Take a turn's summary, or None for a turn whose length says nothing."""
-        self.last_end_ms, self.last_completed = end_ms, float(turn is not None)
+        self.last, self.last_completed = ending, float(turn is not None)
+        self.turns += 1
+        self.uncommitted_edits = 0 if ending.commits else self.uncommitted_edits + ending.edit_calls
         if turn is not None:
             self.seconds = [*self.seconds[1 - SESSION_TURNS :], turn.seconds]
             self.steps = [*self.steps[1 - SESSION_TURNS :], turn.steps]

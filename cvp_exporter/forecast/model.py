@@ -1,4 +1,4 @@
-"""The model and its folder: three LightGBM quantile models in text form, word weights and a manifest."""
+"""The model and its folder: three LightGBM quantile models, a network, word weights and a manifest, all as text."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -13,20 +13,21 @@ from numpy.typing import NDArray
 
 from cvp_exporter.errors import UserError
 from cvp_exporter.events import SessionInfo
-from cvp_exporter.forecast.features import FEATURES
+from cvp_exporter.forecast.features import ELAPSED, FEATURES
 from cvp_exporter.forecast.forecast import BAND_NAMES, Confidence, Triple
+from cvp_exporter.forecast.network import Network, Stored
 from cvp_exporter.forecast.ticks import Array, bands_of
 from cvp_exporter.forecast.words import Lexicon, Speech
 
 if TYPE_CHECKING:
     import lightgbm
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 TREE_FILES = ("lower.txt", "median.txt", "upper.txt")
 WORDS_FILE = "words.json"
 FITTED_FILE = "fitted.json"
-ELAPSED = FEATURES.index("elapsed")
+NETWORK_FILE = "network.json"  # not in every model
 
 
 class Provenance(Struct, frozen=True):
@@ -39,7 +40,7 @@ class Provenance(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True):
-    features: tuple[str, ...]
+    features: tuple[str, ...]  # the columns that it takes, in its own order
     # Added to the trees' output, by elapsed band, so that the quantiles hold for users the trees have not seen.
     offsets: Annotated[tuple[Triple, ...], Meta(min_length=len(BAND_NAMES), max_length=len(BAND_NAMES))]
     confidence_widths: tuple[float, float]  # log widths of the interval that part high, medium and low
@@ -79,8 +80,11 @@ class Model:
         trees: Sequence["lightgbm.Booster"],
         lexicon: Lexicon,
         fitted: Mapping[str, tuple[int, int]],
+        network: Network | None = None,
     ) -> None:
         self.manifest, self.trees, self.lexicon, self.fitted = manifest, trees, lexicon, fitted
+        self.network = network
+        self.columns = np.array([FEATURES.index(name) for name in manifest.features])
         self._offsets = np.array(manifest.offsets)
 
     @cached_property
@@ -91,7 +95,10 @@ class Model:
     def predict(self, rows: NDArray[np.float32]) -> Array:
         """Lower, median and upper log1p(seconds) for each row of FEATURES, in that order."""
         # One thread: OpenMP's busy waiting costs twenty times the work when the cores are shared.
-        quantiles = np.array([tree.predict(rows, num_threads=1) for tree in self.trees]).T
+        own = rows.take(self.columns, axis=1)
+        quantiles = np.array([tree.predict(own, num_threads=1) for tree in self.trees]).T
+        if self.network is not None:
+            quantiles += self.network.predict(own)
         quantiles += self._offsets[bands_of(rows[:, ELAPSED])]
         quantiles.sort()  # separately fitted quantiles can cross
         return quantiles
@@ -109,6 +116,7 @@ class Model:
             **{name: tree.model_to_string() for name, tree in zip(TREE_FILES, self.trees, strict=True)},
             WORDS_FILE: json.encode(self.lexicon.weights, order="sorted").decode(),
             FITTED_FILE: json.encode(self.fitted, order="sorted").decode(),
+            **({NETWORK_FILE: json.encode(self.network.stored()).decode()} if self.network else {}),
         }
 
     def save(self, folder: Path) -> None:
@@ -123,7 +131,8 @@ class Model:
     def load(cls, folder: Path | None = None) -> "Model":
         folder = folder or shipped_model()
         manifest = read_manifest(folder)
-        files = {name: _read(folder / name) for name in (*TREE_FILES, WORDS_FILE, FITTED_FILE)}
+        names = (*TREE_FILES, WORDS_FILE, FITTED_FILE, *{NETWORK_FILE} & manifest.sha256.keys())
+        files = {name: _read(folder / name) for name in names}
         for name, text in files.items():
             # LightGBM can crash the process on a damaged file, so it never gets to see one.
             if _sha256(text) != manifest.sha256.get(name):
@@ -134,6 +143,7 @@ class Model:
             [lightgbm.Booster(model_str=files[name]) for name in TREE_FILES],
             Lexicon(json.decode(files[WORDS_FILE], type=dict[Speech, dict[str, float]])),
             json.decode(files[FITTED_FILE], type=dict[str, tuple[int, int]]),
+            Network.of(json.decode(files[NETWORK_FILE], type=Stored)) if NETWORK_FILE in files else None,
         )
 
 
@@ -144,14 +154,15 @@ class _Versioned(Struct):
 def read_manifest(folder: Path) -> Manifest:
     text = _read(folder / MANIFEST)
     try:
-        if (version := json.decode(text, type=_Versioned).format) != FORMAT:
-            raise UserError(f"The model in {folder} has format {version}; this release reads format {FORMAT}.")
+        if (version := json.decode(text, type=_Versioned).format) > FORMAT:
+            raise UserError(f"The model in {folder} has format {version}; this release reads formats up to {FORMAT}.")
         manifest = json.decode(text, type=Manifest)
     except msgspec.DecodeError as error:
         raise UserError(f"The model file {folder / MANIFEST} is damaged: {error}") from error
-    if manifest.features != FEATURES:
-        differing = ", ".join(sorted(set(manifest.features) ^ set(FEATURES))) or "their order"
-        raise UserError(f"The model in {folder} has other features ({differing}). Fit it again with `train`.")
+    if unknown := ", ".join(sorted(set(manifest.features) - set(FEATURES))):
+        raise UserError(
+            f"The model in {folder} needs features that this release lacks ({unknown}). Fit it with `train`."
+        )
     return manifest
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from river import base
 
-from cvp_exporter.forecast.features import FEATURES, Phrases
+from cvp_exporter.forecast.features import ELAPSED, FEATURES, Phrases
 from cvp_exporter.forecast.forecast import QUANTILES, Triple
 from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.forecast.words import SLOTS, Phrase
@@ -15,6 +15,7 @@ from cvp_exporter.forecast.words import SLOTS, Phrase
 MAX_CORRECTION = 2.0  # in log seconds
 STATE_VALUE = 0.15  # of a state's feature, where all the words of one text together have 1
 PROMPT_FADES_AFTER_S = 60
+PHRASE_VALUES = np.array([1.0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0])
 
 # Each is cut into buckets of log1p(value) times this factor, and each bucket has a weight.
 _STATES = {
@@ -28,7 +29,6 @@ _BUCKETS = 32
 _COLUMNS = np.array([FEATURES.index(name) for name in _STATES])
 _FACTORS = np.array(list(_STATES.values()), dtype=np.float32)
 _FIRST_SLOTS = SLOTS + _BUCKETS * np.arange(len(_STATES))
-_ELAPSED = FEATURES.index("elapsed")
 SIZE = SLOTS + _BUCKETS * len(_STATES)
 
 
@@ -56,6 +56,10 @@ class PersonalCorrection(base.Estimator):
         self.decay = decay
         self.memory = np.zeros((2, SIZE, 3), dtype=np.float32)  # weights, and sums of squared gradients
         self._version = 0
+
+    def restore(self, memory: NDArray[np.float32]) -> None:
+        self.memory[:] = memory
+        self._version += 1
 
     def predict_many(self, rows: NDArray[np.float32], phrases: Sequence[Phrases]) -> Array:
         """What to add to each row's three log quantiles."""
@@ -107,6 +111,6 @@ def _state_slots(rows: NDArray[np.float32]) -> NDArray[np.intp]:
 
 def _phrase_values(rows: NDArray[np.float32]) -> Array:
     """The longer a turn has run, the less its prompt says about what is left."""
-    values = np.ones((len(rows), 4))
-    values[:, :2] = np.sqrt(PROMPT_FADES_AFTER_S / np.maximum(rows[:, _ELAPSED, None], PROMPT_FADES_AFTER_S))
+    values = np.tile(PHRASE_VALUES, (len(rows), 1))
+    values[:, :2] *= np.sqrt(PROMPT_FADES_AFTER_S / np.maximum(rows[:, ELAPSED, None], PROMPT_FADES_AFTER_S))
     return values

@@ -10,15 +10,17 @@ from msgspec import DecodeError, Struct, msgpack
 from numpy.typing import NDArray
 
 from cvp_exporter.events import PlanChanged
-from cvp_exporter.forecast.calibration import AdaptiveConformal
+from cvp_exporter.forecast.calibration import AdaptiveConformal, Group
 from cvp_exporter.forecast.chances import chance_within
 from cvp_exporter.forecast.estimate import SizeEstimate
-from cvp_exporter.forecast.features import Pace, Phrases, TurnFeatures
-from cvp_exporter.forecast.forecast import HORIZONS_S, MAX_TURN_S, TICK_S, Confidence, Forecast, Triple
+from cvp_exporter.forecast.features import ELAPSED, Phrases, TurnFeatures
+from cvp_exporter.forecast.features.pace import Pace
+from cvp_exporter.forecast.forecast import BAND_NAMES, HORIZONS_S, MAX_TURN_S, TICK_S, Confidence, Forecast, Triple
 from cvp_exporter.forecast.history import SessionHistory, Summary, UserHistory
+from cvp_exporter.forecast.memory import Recollection
 from cvp_exporter.forecast.personal import PersonalCorrection
 from cvp_exporter.forecast.progress import MIN_PROGRESS, damp, progress
-from cvp_exporter.forecast.ticks import Array
+from cvp_exporter.forecast.ticks import Array, bands_of
 from cvp_exporter.forecast.words import WordScorer
 from cvp_exporter.turns.state import Step, Turn
 
@@ -52,9 +54,10 @@ class Predictor(Protocol):
 
 class _Learned(Struct, frozen=True):
     history: list[Summary]
+    recollections: list[Recollection]
     personal: bytes
-    shifts: list[list[float]]
-    mean_weights: list[float]
+    calibration: dict[str, Group]
+    carried: bytes
 
 
 class Track:
@@ -68,13 +71,28 @@ class Track:
         self.estimate: SizeEstimate | None = None
         self.forecast: Forecast | None = None
         self.forecast_at_s = 0.0  # the elapsed time that it was made for
-        self.progress = MIN_PROGRESS
+        self._progress = self._least_progress = MIN_PROGRESS
+        self._progress_at_s = 0.0
         self.ticks = array("f")
         self.samples = array("f")  # rows of FEATURES, each followed by the number of ticks that it stands for
         self.sample_phrases: list[Phrases] = []
-        self.sample_aims = array("f")  # what the personal correction answers for: the bounds, and its own median
+        self.sample_published = array("f")  # the three log quantiles that stood
+        self.sample_medians = array("f")  # as the personal correction left them
         self.damped: Triple | None = None
         self.damped_event_ms = -1
+
+    @property
+    def progress(self) -> float:
+        """Set it to what was last shown before a restart, and it will not be less."""
+        return max(self._progress, self._least_progress)
+
+    @progress.setter
+    def progress(self, shown: float) -> None:
+        self._least_progress = shown
+
+    def advance(self, elapsed_s: float, remaining_s: float, plan: PlanChanged | None) -> None:
+        passed_s, self._progress_at_s = max(elapsed_s - self._progress_at_s, 0), elapsed_s
+        self._progress = progress(self._progress, passed_s, elapsed_s, remaining_s, plan)
 
     def step_ended(self, step: Step) -> None:
         self.pace.add(step)
@@ -97,9 +115,10 @@ class Reading:
         turn, self.served = track.turn, served
         self.track, self.time_ms, self.remember, self.tick = track, time_ms, remember, tick
         self.row, self.phrases = track.features.at(time_ms, history)
+        self.elapsed_s, self.origin = self.row[ELAPSED], turn.origin
         self.event_ms = turn.work_event_ms
         self.plan: PlanChanged | None = turn.plan
-        self.estimate = nan if track.estimate is None else track.estimate.log_remaining(self.row[0], turn.steps)
+        self.estimate = nan if track.estimate is None else track.estimate.log_remaining(self.elapsed_s, turn.steps)
         self.forecast: Forecast
         self.progress: float
 
@@ -122,6 +141,7 @@ class Forecaster:
         self.history = UserHistory()
         self.personal = PersonalCorrection()
         self.calibrator = AdaptiveConformal()
+        self.carried = np.zeros((len(BAND_NAMES), 3))  # what keeps the level from moving when the model changes
         self.time_scale = time_scale
         self.tick_ms = TICK_S * 1000 / time_scale
         self._horizons = [log1p(seconds * time_scale) for seconds in HORIZONS_S]
@@ -130,21 +150,27 @@ class Forecaster:
 
     def state(self) -> bytes:
         """All that has been learned. It can be restored under the same FEATURE_SET."""
-        history = [turn for turns in self.history.turns.values() for turn in turns]
-        shifts, weights = self.calibrator.shifts.tolist(), self.calibrator.mean_weights.tolist()
-        return msgpack.encode(_Learned(history, self.personal.memory.tobytes(), shifts, weights))
+        learned = _Learned(
+            history=[turn for turns in self.history.turns.values() for turn in turns],
+            recollections=list(self.history.memory.known.values()),
+            personal=self.personal.memory.tobytes(),
+            calibration=self.calibrator.groups,
+            carried=self.carried.tobytes(),
+        )
+        return msgpack.encode(learned)
 
     def restore(self, state: bytes) -> None:
         """Raises DecodeError, and changes nothing, if the state is damaged."""
         learned = msgpack.decode(state, type=_Learned)
         try:
-            memory = np.frombuffer(learned.personal, dtype=np.float32).reshape(self.personal.memory.shape)
+            weights = np.frombuffer(learned.personal, dtype=np.float32).reshape(self.personal.memory.shape)
+            carried = np.frombuffer(learned.carried).reshape(self.carried.shape)
         except ValueError as error:
             raise DecodeError(str(error)) from error
-        self.history = UserHistory(learned.history)
-        self.personal.memory[:] = memory
-        self.calibrator.set_shifts(np.array(learned.shifts))
-        self.calibrator.mean_weights[:] = learned.mean_weights
+        self.history = UserHistory(learned.history, learned.recollections)
+        self.personal.restore(weights)
+        self.calibrator.restore(learned.calibration)
+        self.carried = carried.copy()
 
     def track(self, turn: Turn, session: SessionHistory) -> Track:
         return Track(turn, session, self.time_scale / 1000, self.model)
@@ -162,30 +188,35 @@ class Forecaster:
         self._pending = []
         rows = np.array([reading.row for reading in pending], dtype=np.float32)
         predicted = self.model.predict(rows)
-        personal = predicted + self.personal.predict_many(rows, [reading.phrases for reading in pending])
+        personal = predicted + self.carried[bands_of(rows[:, ELAPSED])]
+        personal += self.personal.predict_many(rows, [reading.phrases for reading in pending])
         for reading, raw, corrected in zip(pending, predicted.tolist(), personal.tolist(), strict=True):
-            track, elapsed = reading.track, reading.row[0]
-            damped: Triple = corrected
-            if track.damped is not None and reading.event_ms == track.damped_event_ms:
-                damped = damp(track.damped, damped)
-            blended = damped
-            if self._estimate_weight and reading.estimate == reading.estimate:
-                pull = self._estimate_weight * (reading.estimate - damped[1])
-                blended = damped[0] + pull, damped[1] + pull, damped[2] + pull
-            lower, median, upper = self.calibrator.adjust(elapsed, blended)
-            confidence, scale = self.model.confidence(damped[2] - damped[0]), self.time_scale
-            soon, later = (chance_within(horizon, (lower, median, upper)) for horizon in self._horizons)
-            seconds = expm1(median) / scale, expm1(lower) / scale, expm1(upper) / scale
-            forecast = Forecast(*seconds, confidence, soon, later)
-            track.forecast, track.forecast_at_s = forecast, elapsed / scale
-            if reading.remember:
-                track.damped, track.damped_event_ms = damped, reading.event_ms
-                track.progress = progress(track.progress, elapsed, expm1(median), reading.plan)
-            reading.forecast, reading.progress = forecast, track.progress
-            if reading.tick and elapsed <= MAX_TURN_S:
-                track.ticks.fromlist([elapsed, *raw, lower, median, upper, reading.served, reading.estimate])
-                track.ticks.fromlist([soon, later, track.progress, _CONFIDENCES.index(confidence)])
-                if stride := track.sample_stride(reading.tick):
-                    track.samples.fromlist([*reading.row, stride])
-                    track.sample_phrases.append(reading.phrases)
-                    track.sample_aims.fromlist([lower, corrected[1], upper])
+            self._publish(reading, raw, corrected)
+
+    def _publish(self, reading: Reading, raw: Triple, corrected: Triple) -> None:
+        track, elapsed, scale = reading.track, reading.elapsed_s, self.time_scale
+        blended = damped = corrected
+        if track.damped is not None and reading.event_ms == track.damped_event_ms:
+            blended = damped = damp(track.damped, corrected)
+        if self._estimate_weight and reading.estimate == reading.estimate:
+            pull = self._estimate_weight * (reading.estimate - damped[1])
+            blended = damped[0] + pull, damped[1] + pull, damped[2] + pull
+        confidence = self.model.confidence(damped[2] - damped[0])
+        groups = reading.origin, track.turn.session.agent, confidence
+        quantiles = self.calibrator.predict_one({"elapsed": elapsed, "quantiles": blended, "groups": groups})
+        lower_s, median_s, upper_s = map(expm1, quantiles)
+        soon, later = chance_within(self._horizons[0], quantiles), chance_within(self._horizons[1], quantiles)
+        track.forecast = Forecast(median_s / scale, lower_s / scale, upper_s / scale, confidence, soon, later)
+        track.forecast_at_s = elapsed / scale
+        if reading.remember:
+            track.damped, track.damped_event_ms = damped, reading.event_ms
+            track.advance(elapsed, median_s, reading.plan)
+        reading.forecast, reading.progress = track.forecast, track.progress
+        if reading.tick and elapsed <= MAX_TURN_S:
+            track.ticks.fromlist([elapsed, *raw, *quantiles, reading.served, reading.estimate])
+            track.ticks.fromlist([soon, later, reading.progress, _CONFIDENCES.index(confidence)])
+            if stride := track.sample_stride(reading.tick):
+                track.samples.fromlist([*reading.row, stride])
+                track.sample_phrases.append(reading.phrases)
+                track.sample_published.extend(quantiles)
+                track.sample_medians.append(corrected[1])

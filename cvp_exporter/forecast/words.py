@@ -1,8 +1,9 @@
 """The words of a prompt, a reply or a shell command as numbers: "commit" ends a turn, "implement" does not."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from itertools import pairwise
 from math import nan, sqrt
 from typing import Protocol
 from zlib import crc32
@@ -17,11 +18,29 @@ _CJK_PAIRS = re.compile(f"(?=({_CJK.pattern}{{2}}))")
 
 class Speech(StrEnum):
     PROMPT = "prompt"
+    SKILL = "skill"  # the instructions that a prompt called up
+    ANSWER = "answer"  # the last reply of the turn before
+    OPENING = "opening"  # the first thing that the model thought or said
     REPLY = "reply"
+    THINKING = "thinking"
     COMMAND = "command"
+    LABEL = "label"  # what the model says that a call is for
+    RESULT = "result"
 
 
-_HEAD_CHARS = {Speech.PROMPT: 800, Speech.REPLY: 300, Speech.COMMAND: 120}
+# Shipped models' weights were fitted on this much of each text.
+_HEAD_CHARS = {
+    Speech.PROMPT: 800,
+    Speech.SKILL: 600,
+    Speech.ANSWER: 600,
+    Speech.OPENING: 400,
+    Speech.REPLY: 300,
+    Speech.THINKING: 300,
+    Speech.COMMAND: 120,
+    Speech.LABEL: 120,
+    Speech.RESULT: 200,
+}
+_ENGLISH_ANYWHERE = (Speech.COMMAND, Speech.RESULT)
 _SEEDS = {speech: crc32(speech.encode()) for speech in Speech}
 
 
@@ -29,19 +48,33 @@ def cjk_share(text: str) -> float:
     return 0.0 if text.isascii() else len(_CJK.findall(text)) / len(text)
 
 
+def words_of(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def digest(text: str, seed: int = 0) -> int:
+    return crc32(text.encode(errors="replace"), seed)
+
+
+def terms_of(words: Sequence[str]) -> Iterable[str]:
+    """Each word, and each pair of neighbours, once."""
+    return dict.fromkeys([*words, *map(" ".join, pairwise(words))])
+
+
 class WordScorer(Protocol):
     def score(self, speech: Speech, words: Sequence[str]) -> float: ...
 
 
 class Lexicon:
-    """A linear model over sets of words. Text without a known word scores NaN, which the trees learn as unknown."""
+    """A linear model over sets of terms. Text without a known term scores NaN, which a model learns as unknown."""
 
     def __init__(self, weights: Mapping[Speech, Mapping[str, float]]) -> None:
         self.weights = weights
 
     def score(self, speech: Speech, words: Sequence[str]) -> float:
-        weights = self.weights[speech]
-        known = [weights[word] for word in words if word in weights]
+        if not (weights := self.weights.get(speech)):
+            return nan
+        known = [weights[term] for term in terms_of(words) if term in weights]
         return sum(known) / sqrt(len(known)) if known else nan
 
 
@@ -50,18 +83,24 @@ class Phrase:
 
     __slots__ = ("corrected_at", "correction", "score", "slots")
 
-    def __init__(self, speech: Speech, text: str, scorer: WordScorer | None) -> None:
-        head = text[: _HEAD_CHARS[speech]]
-        words = tokens = sorted(set(_WORD.findall(head.lower())))
-        if share := cjk_share(head):
-            tokens = words + sorted(set(_CJK_PAIRS.findall(head)))  # Chinese has no spaces; pairs stand for words
-            if share > MAX_CJK_SHARE and speech is not Speech.COMMAND:
-                words = []
-        self.score = scorer.score(speech, words) if scorer and words else nan
-        seed = _SEEDS[speech]
-        self.slots = [crc32(token.encode(), seed) % SLOTS for token in tokens]
+    def __init__(self, slots: Sequence[int] = (), score: float = nan) -> None:
+        self.slots, self.score = slots, score
         self.correction: Sequence[float] = (0.0, 0.0, 0.0)
         self.corrected_at = -1
 
+    @classmethod
+    def of(cls, speech: Speech, text: str, scorer: WordScorer) -> "Phrase":
+        head = text[: _HEAD_CHARS[speech]]
+        words = words_of(head)
+        tokens = dict.fromkeys(words)
+        if share := cjk_share(head):
+            tokens |= dict.fromkeys(_CJK_PAIRS.findall(head))  # Chinese has no spaces; pairs stand for words
+            if share > MAX_CJK_SHARE and speech not in _ENGLISH_ANYWHERE:
+                words = []
+        seed = _SEEDS[speech]
+        return cls(
+            [crc32(token.encode(), seed) % SLOTS for token in tokens], scorer.score(speech, words) if words else nan
+        )
 
-SILENCE = Phrase(Speech.REPLY, "", None)
+
+SILENCE = Phrase()

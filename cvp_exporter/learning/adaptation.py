@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from cvp_exporter.forecast.forecast import BAND_NAMES
+from cvp_exporter.forecast.forecast import BAND_NAMES, Confidence
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.forecast.ticks import bands_of
 from cvp_exporter.forecast.track import Forecaster, Tick
@@ -16,14 +16,22 @@ CARRY_OVER_TURNS = 50
 
 def adapt(forecaster: Forecaster, outcome: Outcome) -> None:
     """Learn from a scored turn's errors. Any turn with a summary also belongs in `forecaster.history`."""
-    if outcome.example is None:
+    if outcome.example is None or outcome.summary is None:
         return
     forecaster.flush()
-    stood = {"elapsed": outcome.ticks[:, Tick.ELAPSED], "quantiles": quantiles_of(outcome, Stage.CALIBRATED)}
+    ticks = outcome.ticks
+    groups = {level: ticks[:, Tick.CONFIDENCE] == place for place, level in enumerate(Confidence)}
+    stood = {
+        "elapsed": ticks[:, Tick.ELAPSED],
+        "quantiles": quantiles_of(outcome, Stage.CALIBRATED),
+        "groups": dict.fromkeys((outcome.summary.origin, outcome.agent), np.ones(len(ticks), dtype=bool)) | groups,
+    }
     forecaster.calibrator.learn_one(stood, outcome.left_s)
     if outcome.example.samples:
         rows = Rows.of([outcome.example])
-        forecaster.personal.learn_many(rows.features, outcome.phrases, rows.target[:, None] - outcome.aims, rows.weight)
+        misses = rows.target[:, None] - rows.published
+        misses[:, 1] = rows.target - outcome.own_medians
+        forecaster.personal.learn_many(rows.features, outcome.phrases, misses, rows.weight)
 
 
 def carry_over(forecaster: Forecaster, model: Model, examples: Iterable[Example]) -> None:
@@ -32,10 +40,8 @@ def carry_over(forecaster: Forecaster, model: Model, examples: Iterable[Example]
     if recent := [example for example in examples if example.samples][-CARRY_OVER_TURNS:]:
         rows = Rows.of(recent)
         moved = model.predict(rows.features) - forecaster.model.predict(rows.features)
-        overall, bands = np.average(moved, axis=0, weights=rows.weight), bands_of(rows.elapsed)
-        by_band = [
-            np.average(moved[mask], axis=0, weights=rows.weight[mask]) - overall if mask.any() else np.zeros(3)
-            for mask in (bands == band for band in range(len(BAND_NAMES)))
-        ]
-        forecaster.calibrator.set_shifts(forecaster.calibrator.shifts - np.array([overall, *by_band]))
+        bands = bands_of(rows.elapsed)
+        for band in range(len(BAND_NAMES)):
+            chosen = bands == band if band in bands else bands >= 0
+            forecaster.carried[band] -= np.average(moved[chosen], axis=0, weights=rows.weight[chosen])
     forecaster.model = model

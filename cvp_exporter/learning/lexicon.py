@@ -1,8 +1,7 @@
-"""Fit word weights, and score the training rows with weights that never saw their user."""
+"""Fit weights to words and pairs of words, and score the training rows with them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from sys import intern
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,80 +10,79 @@ from scipy.sparse.linalg import lsqr
 
 from cvp_exporter.forecast.features import FEATURES, WORD_FEATURES
 from cvp_exporter.forecast.ticks import Array
-from cvp_exporter.forecast.words import Lexicon, Speech
+from cvp_exporter.forecast.words import Lexicon, Speech, terms_of
 
-MIN_USERS_PER_WORD = 5  # rarer words do not carry over to others, and could be someone's secret
-MIN_USERS = 10  # with fewer, the shipped weights are kept
+MIN_USERS = 10  # of a term: rarer ones do not carry over to others, and could be someone's secret
 RIDGE = 4.0
-FOLDS = 5
 
-WORD_COLUMNS = {
-    speech: [FEATURES.index(name) for name, of in WORD_FEATURES.items() if of is speech] for speech in Speech
-}
+Mask = NDArray[np.bool_]
+Places = NDArray[np.intp]
+
+COLUMNS = {speech: [FEATURES.index(name) for name, of in WORD_FEATURES.items() if of is speech] for speech in Speech}
 
 
 class WordCollector:
-    """Stands in for the lexicon while rows are collected: a text's "score" is its place in `texts`."""
+    """Stands in for the lexicon while rows are collected: a text's "score" is its place among its kind's texts."""
 
     def __init__(self) -> None:
-        self.texts: list[tuple[Speech, tuple[str, ...]]] = []
-        self._places: dict[tuple[Speech, tuple[str, ...]], int] = {}
+        self.texts: dict[Speech, dict[str, int]] = {speech: {} for speech in Speech}
 
     def score(self, speech: Speech, words: Sequence[str]) -> float:
-        key = speech, tuple(map(intern, words))
-        if (place := self._places.setdefault(key, len(self.texts))) == len(self.texts):
-            self.texts.append(key)
-        return place
+        places = self.texts[speech]
+        return places.setdefault(" ".join(words), len(places))
 
 
-class WordTable:
-    """The texts of some rows, whose word columns hold a collector's places."""
+class Texts:
+    """One kind of text in some rows, whose columns for it hold a collector's places."""
 
-    def __init__(self, collector: WordCollector, features: NDArray[np.float32]) -> None:
-        self._texts = collector.texts
-        self._places = {
-            column: np.nan_to_num(features[:, column], nan=len(self._texts)).astype(np.intp)
-            for columns in WORD_COLUMNS.values()
-            for column in columns
+    def __init__(self, speech: Speech, collector: WordCollector, features: NDArray[np.float32], user: Places) -> None:
+        self.speech, self._user = speech, user
+        self._texts = [*collector.texts[speech], ""]
+        self.places = {
+            column: np.nan_to_num(features[:, column], nan=len(self._texts) - 1).astype(np.intp)
+            for column in COLUMNS[speech]
         }
+        self._latest = self.places[COLUMNS[speech][0]]
+        self.choose_terms([])
 
-    def fill(self, features: NDArray[np.float32], lexicon: Lexicon | None, rows: NDArray[np.bool_]) -> None:
+    def shared_terms(self) -> list[str]:
+        said: dict[int, set[str]] = defaultdict(set)
+        for place, user in set(zip(self._latest.tolist(), self._user.tolist(), strict=True)):
+            said[user].update(terms_of(self._texts[place].split()))
+        users = Counter(term for terms in said.values() for term in terms)
+        return sorted(term for term, count in users.items() if count >= MIN_USERS)
+
+    def choose_terms(self, terms: list[str]) -> None:
+        """Make a matrix whose product with these terms' weights is what `Lexicon.score` gives for each text."""
+        index = {term: column for column, term in enumerate(terms)}
+        known = [[index[t] for t in terms_of(text.split()) if t in index] if terms else [] for text in self._texts]
+        counts = np.array([len(columns) for columns in known])
+        values = np.repeat(1 / np.sqrt(counts.clip(1)), counts)
+        layout = values, [column for columns in known for column in columns], np.r_[0, counts.cumsum()]
+        self.terms, self._known = terms, counts > 0
+        self._matrix = sparse.csr_matrix(layout, (len(known), len(terms)))
+
+    def fit(self, residual: Array, weight: Array, rows: Mask) -> Array:
+        """Ridge regression of each text's mean residual on its terms."""
+        rows = rows & self._known[self._latest]
+        if not rows.any():
+            return np.zeros(len(self.terms))
+        # One sample for each text and user, since a text's rows are near copies.
+        pairs, inverse = np.unique(self._latest[rows] << 20 | self._user[rows], return_inverse=True)
+        mass = np.bincount(inverse, weight[rows]).astype(np.float64)
+        mean = np.bincount(inverse, (weight * residual)[rows]) / mass
+        importance = np.sqrt(np.sqrt(mass) / np.sqrt(mass).mean())
+        matrix = sparse.diags(importance) @ self._matrix[pairs >> 20]
+        weights: Array = lsqr(matrix, mean * importance, damp=RIDGE**0.5, atol=1e-4, btol=1e-4)[0].round(4)
+        return weights
+
+    def fill(self, features: NDArray[np.float32], weights: Array, rows: Mask) -> None:
         """Write the chosen rows' scores into `features`."""
-        for speech, columns in WORD_COLUMNS.items():
-            for column in columns:
-                places, inverse = np.unique(self._places[column][rows], return_inverse=True)
-                scores = [
-                    lexicon.score(speech, self._texts[place][1]) if lexicon and place < len(self._texts) else np.nan
-                    for place in places.tolist()
-                ]
-                features[rows, column] = np.array(scores)[inverse]
+        scores = np.where(self._known, self._matrix @ weights, np.nan)
+        for column, places in self.places.items():
+            features[rows, column] = scores[places[rows]]
 
-    def fit(self, residual: Array, weight: Array, user: NDArray[np.intp], rows: NDArray[np.bool_]) -> Lexicon:
-        """Ridge regression of each text's mean residual on its words."""
-        weights = {}
-        for speech, columns in WORD_COLUMNS.items():
-            chosen = rows & (self._places[columns[0]] < len(self._texts))
-            # One sample for each text and user, since a text's rows are near copies.
-            pairs, inverse = np.unique(self._places[columns[0]][chosen] << 20 | user[chosen], return_inverse=True)
-            mass = np.bincount(inverse, weight[chosen]).astype(np.float64)
-            mean = np.bincount(inverse, (weight * residual)[chosen]) / mass
-            texts = [self._texts[place][1] for place in (pairs >> 20).tolist()]
-            said = {(word, who) for text, who in zip(texts, (pairs & 0xFFFFF).tolist(), strict=True) for word in text}
-            users = Counter(word for word, _ in said)
-            vocabulary = sorted(word for word, count in users.items() if count >= MIN_USERS_PER_WORD)
-            weights[speech] = _ridge(texts, vocabulary, mean, mass)
-        return Lexicon(weights)
-
-
-def _ridge(texts: Sequence[Sequence[str]], vocabulary: list[str], target: Array, mass: Array) -> dict[str, float]:
-    if not vocabulary:
-        return {}
-    index = {word: column for column, word in enumerate(vocabulary)}
-    known = [[index[word] for word in text if word in index] for text in texts]
-    counts = np.array([len(columns) for columns in known])
-    importance = np.sqrt(np.sqrt(mass) / np.sqrt(mass).mean())
-    values = np.repeat(importance / np.sqrt(counts.clip(1)), counts)
-    shape = len(texts), len(vocabulary)
-    matrix = sparse.csr_matrix((values, [c for columns in known for c in columns], np.r_[0, counts.cumsum()]), shape)
-    solution = lsqr(matrix, target * importance, damp=RIDGE**0.5)[0]
-    return dict(zip(vocabulary, solution.round(4).tolist(), strict=True))
+    def fill_from(self, features: NDArray[np.float32], lexicon: Lexicon) -> None:
+        weights = lexicon.weights.get(self.speech, {})
+        self.choose_terms(list(weights))
+        self.fill(features, np.array(list(weights.values())), np.ones(len(features), dtype=bool))

@@ -7,10 +7,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from cvp_exporter.events import EndReason
-from cvp_exporter.forecast.features import FEATURES, Phrases
+from cvp_exporter.forecast.features import ELAPSED, FEATURES, Phrases
 from cvp_exporter.forecast.forecast import MAX_TURN_S
 from cvp_exporter.forecast.history import SessionHistory, Summary
-from cvp_exporter.forecast.model import ELAPSED, session_digest
+from cvp_exporter.forecast.model import session_digest
 from cvp_exporter.forecast.ticks import Array, tick_weights
 from cvp_exporter.forecast.track import Tick, Track
 from cvp_exporter.turns.state import STALL_MS
@@ -31,6 +31,7 @@ class Example(Struct, frozen=True):
     turn: int
     seconds: float
     samples: bytes  # float32 rows of FEATURES, each followed by the number of ticks that it stands for
+    published: bytes  # float32: for each row, the three log quantiles that stood
 
     def table(self) -> NDArray[np.float32]:
         return np.frombuffer(self.samples, dtype=np.float32).reshape(-1, len(FEATURES) + 1)
@@ -43,6 +44,7 @@ class Rows(Struct, frozen=True):
     target: Array  # log1p of the seconds left
     weight: Array
     example: NDArray[np.intp]
+    published: Array
 
     @classmethod
     def of(cls, examples: list[Example]) -> "Rows":
@@ -51,14 +53,21 @@ class Rows(Struct, frozen=True):
         example = np.repeat(np.arange(len(tables)), [len(rows) for rows in tables])
         elapsed = table[:, ELAPSED].astype(np.float64)
         left = np.array([each.seconds for each in examples])[example] - elapsed
-        return cls(table[:, :-1].copy(), np.log1p(left.clip(0)), tick_weights(elapsed) * table[:, -1], example)
+        published = np.frombuffer(b"".join([each.published for each in examples]), dtype=np.float32)
+        return cls(
+            features=table[:, :-1].copy(),
+            target=np.log1p(left.clip(0)),
+            weight=tick_weights(elapsed) * table[:, -1],
+            example=example,
+            published=published.reshape(-1, 3).astype(np.float64),
+        )
 
     @property
     def elapsed(self) -> Array:
         return self.features[:, ELAPSED].astype(np.float64)
 
     def where(self, mask: NDArray[np.bool_]) -> "Rows":
-        return Rows(self.features[mask], self.target[mask], self.weight[mask], self.example[mask])
+        return Rows(self.features[mask], self.target[mask], self.weight[mask], self.example[mask], self.published[mask])
 
 
 class Outcome(Struct, frozen=True):
@@ -74,7 +83,7 @@ class Outcome(Struct, frozen=True):
     ticks: Array  # columns as in Tick; empty if unscored
     example: Example | None
     phrases: list[Phrases]  # for each of the example's rows
-    aims: Array  # likewise: the three log quantiles that the personal correction answers for
+    own_medians: Array  # likewise: the log median as the personal correction left it
 
     @property
     def left_s(self) -> Array:
@@ -99,13 +108,19 @@ def flaw_of(track: Track) -> Unscored | None:
 def conclude(track: Track, session: SessionHistory) -> Outcome:
     """Add an ended turn to its session's history, whether or not it was forecast. Flush the forecaster first."""
     turn, flaw = track.turn, flaw_of(track)
-    summary = None if flaw else track.pace.summary(turn)
-    session.add(summary, turn.last_ms)
+    summary = None if flaw else track.features.summary()
+    session.add(summary, track.features.ending())
     unscored = flaw or (None if track.ticks else Unscored.TOO_SHORT)
     ticks, example = np.empty((0, Tick.COLUMNS)), None
     if unscored is None and summary is not None:
         ticks = np.array(track.ticks, dtype=np.float64).reshape(-1, Tick.COLUMNS)
-        example = Example(session_digest(turn.session), turn.number, summary.seconds, track.samples.tobytes())
+        example = Example(
+            session=session_digest(turn.session),
+            turn=turn.number,
+            seconds=summary.seconds,
+            samples=track.samples.tobytes(),
+            published=track.sample_published.tobytes(),
+        )
     return Outcome(
         uid=turn.uid,
         agent=turn.session.agent,
@@ -119,5 +134,5 @@ def conclude(track: Track, session: SessionHistory) -> Outcome:
         ticks=ticks,
         example=example,
         phrases=track.sample_phrases,
-        aims=np.array(track.sample_aims, dtype=np.float64).reshape(-1, 3),
+        own_medians=np.array(track.sample_medians, dtype=np.float64),
     )

@@ -14,7 +14,7 @@ from cvp_exporter.forecast.features import CATEGORICAL, FEATURES
 from cvp_exporter.forecast.forecast import BAND_NAMES, QUANTILES, Triple
 from cvp_exporter.forecast.model import Manifest, Model, Provenance, import_lightgbm
 from cvp_exporter.forecast.ticks import Array, bands_of
-from cvp_exporter.forecast.words import Lexicon
+from cvp_exporter.forecast.words import Lexicon, Speech
 from cvp_exporter.learning import lexicon as words
 from cvp_exporter.learning.baselines import fit_survival_table
 from cvp_exporter.learning.outcome import Example, Rows
@@ -41,14 +41,14 @@ TREES = {
 }
 
 
-def fit_trees(rows: Rows, rounds: int, start_from: Any = None, **settings: Any) -> Any:
+def fit_trees(rows: Rows, features: Sequence[str], rounds: int, start_from: Any = None, **settings: Any) -> Any:
     lightgbm = import_lightgbm()
     data = lightgbm.Dataset(
-        rows.features,
+        rows.features.take([FEATURES.index(name) for name in features], axis=1),
         rows.target,
         weight=rows.weight / rows.weight.mean(),
-        feature_name=list(FEATURES),
-        categorical_feature=list(CATEGORICAL),
+        feature_name=list(features),
+        categorical_feature=[name for name in CATEGORICAL if name in features],
         free_raw_data=False,
     )
     return lightgbm.train(TREES | settings, data, rounds, init_model=start_from)
@@ -56,24 +56,29 @@ def fit_trees(rows: Rows, rounds: int, start_from: Any = None, **settings: Any) 
 
 def extend(base: Model, examples: list[Example], offsets: Array, rounds: int, **settings: Any) -> Model:
     """The base model with other offsets, one row for each band, and with further trees for what those leave."""
-    rows, offsets = Rows.of(examples), offsets.round(4)
-    trees = [
-        fit_trees(
-            structs.replace(rows, target=rows.target - offsets[bands_of(rows.elapsed), which]),
-            rounds,
-            base.trees[which],
-            alpha=level,
-            **settings,
-        )
-        for which, level in enumerate(QUANTILES)
-    ]
+    rows, offsets, trees = Rows.of(examples), offsets.round(4), base.trees
+    if rounds:
+        left = rows.target[:, None] - offsets[bands_of(rows.elapsed)]
+        if base.network is not None:
+            left -= base.network.predict(rows.features.take(base.columns, axis=1))
+        trees = [
+            fit_trees(
+                structs.replace(rows, target=left[:, which]),
+                base.manifest.features,
+                rounds,
+                base.trees[which],
+                alpha=level,
+                **settings,
+            )
+            for which, level in enumerate(QUANTILES)
+        ]
     manifest = structs.replace(
         base.manifest,
         offsets=tuple((lower, median, upper) for lower, median, upper in offsets.tolist()),
         provenance=Provenance(1, len(examples), len(rows.target), 0, import_lightgbm().__version__, base.id),
         sha256={},
     )
-    return Model(manifest, trees, base.lexicon, {**base.fitted, **turn_ranges(examples)})
+    return Model(manifest, trees, base.lexicon, {**base.fitted, **turn_ranges(examples)}, base.network)
 
 
 def turn_ranges(examples: Iterable[Example]) -> dict[str, tuple[int, int]]:
@@ -105,18 +110,10 @@ def train(
     rows.weight[:] *= np.sqrt(np.minimum(1, FULL_WEIGHT_TURNS / sizes))[user]
     rank = np.argsort(np.argsort(-sizes, kind="stable"))[user]  # dealt out in order of size, folds come out even
 
-    table = words.WordTable(collector, rows.features)
-    everything = np.ones(len(user), dtype=bool)
-    if len(users) >= words.MIN_USERS:
-        table.fill(rows.features, None, everything)
-        rough = fit_trees(rows, 60, objective="l2", learning_rate=0.1, num_leaves=12, extra_trees=False, seed=seed)
-        residual = rows.target - rough.predict(rows.features, num_threads=1)
-        for held in (rank % words.FOLDS == fold for fold in range(words.FOLDS)):
-            table.fill(rows.features, table.fit(residual, rows.weight, user, ~held), held)
-        lexicon = table.fit(residual, rows.weight, user, everything)
-    else:
-        table.fill(rows.features, lexicon := fallback_lexicon(), everything)
-    table.fill(rows.features, None, (np.random.default_rng(seed).random(len(examples)) < WORDLESS_SHARE)[rows.example])
+    kinds = [words.Texts(speech, collector, rows.features, user) for speech in Speech]
+    lexicon = fallback_lexicon()
+    for texts in kinds:
+        texts.fill_from(rows.features, lexicon)
 
     # Hold out whole users where there are enough, and stretches of time where not.
     fold = rank % FOLDS if len(users) >= words.MIN_USERS else rows.example * FOLDS // len(examples)
@@ -125,7 +122,7 @@ def train(
 
     def fit(job: tuple[int, int]) -> Any:
         held, which = fold == job[0], job[1]
-        trees = fit_trees(rows.where(~held), ROUNDS, alpha=QUANTILES[which], min_data_in_leaf=leaf, seed=seed)
+        trees = fit_trees(rows.where(~held), FEATURES, ROUNDS, alpha=QUANTILES[which], min_data_in_leaf=leaf, seed=seed)
         if held.any():
             unseen[held, which] = trees.predict(rows.features[held], num_threads=1)
         return trees

@@ -1,12 +1,9 @@
-"""Collect training examples by replaying a home, so that they hold the very features that are served."""
-
-from pathlib import Path
+"""Collect training examples by replaying users' homes, so that they hold the very features that are served."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cvp_exporter.forecast.forecast import Confidence
-from cvp_exporter.forecast.history import UserHistory
 from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.forecast.track import Forecaster, Track
 from cvp_exporter.learning.lexicon import WordCollector
@@ -14,6 +11,7 @@ from cvp_exporter.learning.outcome import Example, Outcome
 from cvp_exporter.learning.timeline import Observer, Timeline
 from cvp_exporter.offline.play import play
 from cvp_exporter.sources.problems import Report
+from cvp_exporter.sources.selection import Selection
 from cvp_exporter.sources.stored import distinct_sessions, stored_logs
 
 
@@ -32,21 +30,26 @@ class _NoModel:
         return Confidence.LOW
 
 
-class _Collector(Observer):
-    def __init__(self, history: UserHistory) -> None:
-        self.history = history
-        self.examples: list[Example] = []
+class Collector(Observer):
+    """Takes one user after another. A turn that several logs hold counts once, for the first user who has it."""
+
+    def __init__(self) -> None:
+        self.words = WordCollector()
+        self.users: list[list[Example]] = []
+        self._forecaster = Forecaster(_NoModel(self.words))
+        self._seen: set[str] = set()
+
+    def add_user(self, selection: Selection, report: Report) -> None:
+        self._forecaster = Forecaster(_NoModel(self.words))
+        self.users.append([])
+        sessions = distinct_sessions(stored_logs(selection, report), report)
+        for _ in play(Timeline(self._forecaster, self), sessions, report):
+            pass
 
     def ended(self, track: Track, outcome: Outcome | None) -> None:
-        if outcome is not None and outcome.summary is not None:
-            self.history.add(outcome.summary)
-        if outcome is not None and outcome.example is not None:
-            self.examples.append(outcome.example)
-
-
-def collect_examples(home: Path, words: WordCollector, report: Report) -> list[Example]:
-    forecaster = Forecaster(_NoModel(words))
-    timeline = Timeline(forecaster, collector := _Collector(forecaster.history))
-    for _ in play(timeline, distinct_sessions(stored_logs([home], report), report), report):
-        pass
-    return collector.examples
+        if outcome is None or outcome.summary is None or outcome.uid in self._seen:
+            return
+        self._seen.add(outcome.uid)
+        self._forecaster.history.add(outcome.summary)
+        if outcome.example is not None:
+            self.users[-1].append(outcome.example)
