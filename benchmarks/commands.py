@@ -18,20 +18,19 @@ from cvp_exporter.demo.agent import Agent
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.forecast.track import Forecaster
 from cvp_exporter.learning.timeline import Observer, Timeline
-from cvp_exporter.sources.dsh.reader import LogReader
-from cvp_exporter.turns.fold import SessionFold
-from tests.support.logs import SHARED
+from cvp_exporter.events import Detail
+from cvp_exporter.sources.folding import FoldedLog
+from tests.support.logs import SHARED, logs_in
 from tests.support.programs import Exporter, cvp, until
 from tests.support.sink import Local, spans_in
 
 
 def fold_all(home: Path) -> None:
-    for path in rivals.logs_of(home):
-        reader, fold = LogReader(str(path), print), None
-        while (events := reader.read()) is not None:
-            fold = fold or (reader.session and SessionFold(reader.session, lambda _: None))
-            for event in events:
-                fold.apply(event)
+    """With as much text as live serving keeps."""
+    for log in logs_in(home):
+        folded = FoldedLog(log, print, Detail.WORDS)
+        while folded.read() is not None:
+            pass
 
 
 def reading(folder: Path) -> None:
@@ -44,23 +43,6 @@ def reading(folder: Path) -> None:
         speed = f"{rivals.only_zstd(home) / ours / 1e6:.0f} MB/s: {plain / ours:.2f}× a plain reader"
         speed += "".join(f", {time_s / ours:.2f}× causetrace" for time_s in other)
         report(f"Logs to turn state, {name}", f"{speed}, {zstd / ours:.0%} of zstd alone")
-
-
-def backfill(folder: Path) -> None:
-    bodies: list[bytes] = []
-
-    def sent() -> int:
-        return sum(len(spans_in(ExportTraceServiceRequest.FromString(bodies.pop()))) for _ in range(len(bodies)))
-
-    with Local(lambda path, headers, body: bodies.append(body) or (200, {}, b"")) as sink:
-        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url}
-        for sessions in 2, 252:
-            home = homes.history(folder / str(sessions), sessions, 22, seed=8)
-            ours, our_spans = seconds(partial(cvp, "backfill", home, env=env)), sent()
-            plain = seconds(partial(subprocess.run, [sys.executable, rivals.__file__, home], env=env, check=True))
-            assert sent() == our_spans
-            what = f"`backfill` of {rivals.only_zstd(home) / 1e6:.0f} MB, {our_spans:,} spans"
-            report(what, f"{ours:.1f} s: {plain / ours:.2f}× a plain reader with a stock `Tracer`")
 
 
 def forecast(folder: Path) -> None:

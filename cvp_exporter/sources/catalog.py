@@ -55,12 +55,7 @@ class Catalog:
 
     @property
     def roots(self) -> list[str]:
-        """What to watch for file events: of a home, only the folders that hold logs."""
-        roots: set[str] = set()
-        for target in {link.target for link in self._tree.links.values() if link.target is not None}:
-            folder = self._tree.folders.get(target)
-            roots.update(folder.listing.folders if folder is not None and folder.listing.is_home else [target])
-        return sorted(roots)
+        return self._tree.roots()
 
     def poll(self, live: Iterable[str] = (), watched: bool = False) -> set[str]:
         """Look where new sessions appear, at the live and recent logs, and at a share of the dormant ones.

@@ -85,6 +85,14 @@ class Tree:
             self._list(path, self.folders[path].scope)
         self._settle()
 
+    def roots(self) -> list[str]:
+        """What to watch for file events: of a home, only the folders that hold logs."""
+        roots: set[str] = set()
+        for target in {link.target for link in self.links.values() if link.target is not None}:
+            folder = self.folders.get(target)
+            roots.update(folder.listing.folders if folder is not None and folder.listing.is_home else [target])
+        return sorted(roots)
+
     def paths_of(self, place: str) -> Iterator[str]:
         """A session's log, and its own folders."""
         if (log := self.logs.get(place)) is not None:
