@@ -1,0 +1,116 @@
+// The dialog of one session: a turn's timeline, its relatives, and its history.
+import { failureNotice, get, latestOnly, sessionPath } from "./client.js";
+import { $, element, setText } from "./dom.js";
+import { joined } from "./format.js";
+import { say } from "./phrases.js";
+import { addressOf, go, route } from "./route.js";
+import { drawTimeline } from "./timeline.js";
+import { showTurns } from "./turns.js";
+
+const PAGE_TURNS = 500;
+const FOLLOW_MS = 2000;
+const NO_TIMELINE = { 404: "timeline.notInLog", 410: "timeline.logGone", 422: "timeline.tooLarge" };
+
+const dialog = $("#session");
+const [newTimeline, newHistory] = [latestOnly(), latestOnly()];
+let shownId = null;
+let overview = null;
+let opener = null;
+
+function drawHeading(session) {
+  const row = overview?.rows.find((each) => each.session.id === session.id);
+  setText($("#session-title"), joined([session.workspace || session.id, session.title]));
+  setText($("#session-about"), joined([
+    overview?.agents[session.agent] ?? session.agent,
+    session.model,
+    row?.session.plan && say("plan", row.session.plan),
+    session.id,
+  ]));
+}
+
+async function loadRelatives(session, signal) {
+  const { sessions } = await get("sessions", {}, { signal });
+  const link = (id, text) => element("li", {}, element("a", { href: addressOf(id) }, text));
+  const subagents = sessions.filter((each) => each.parent_id === session.id).sort((a, b) => a.started_ms - b.started_ms);
+  const links = subagents.map((each, index) => link(each.id, each.title ?? `${say("subagent")} ${index + 1}`));
+  if (session.parent_id !== null) links.unshift(link(session.parent_id, say("parent")));
+  $("#relatives").replaceChildren(links.length ? element("ul.chips", {}, links) : "");
+}
+
+/** The timeline of a turn that is still open is fetched again and again. */
+async function loadTimeline(signal) {
+  const { session: id, turn, startedMs } = route();
+  const session = await get(sessionPath(id), {}, { signal });
+  drawHeading(session);
+  const latest = turn === null || (turn === session.turn && startedMs === null);
+  const path = `${sessionPath(session.id)}/turns/${turn ?? session.turn}`;
+  try {
+    const timeline = await get(path, { started_ms: latest ? session.started_ms : startedMs }, { signal });
+    drawTimeline($("#timeline"), timeline);
+    if (!timeline.outcome) setTimeout(() => signal.aborted || attempt(loadTimeline, signal), FOLLOW_MS);
+  } catch (failure) {
+    if (!(failure.status in NO_TIMELINE)) throw failure;
+    $("#timeline").replaceChildren(element("p.banner.mild", {}, say(NO_TIMELINE[failure.status])));
+  }
+}
+
+async function loadHistory(signal) {
+  const session = await get(sessionPath(route().session), {}, { signal });
+  const turns = showTurns($("#session-turns"), { session: session.id, limit: PAGE_TURNS }, signal);
+  await Promise.all([turns, loadRelatives(session, signal)]);
+  $("#session-history").hidden = false;
+}
+
+function attempt(load, signal) {
+  load(signal).catch((failure) => {
+    if (signal.aborted) return;
+    $("#timeline > p.quiet")?.remove();
+    $("#session-message").replaceChildren(failureNotice(failure, reloadSession));
+  });
+}
+
+export function reloadSession() {
+  if (!dialog.open) return;
+  $("#session-message").replaceChildren();
+  attempt(loadTimeline, newTimeline());
+  attempt(loadHistory, newHistory());
+}
+
+/** The dialog opens at once and says what goes wrong, so no click is lost, and none takes effect later. */
+export function showSession({ session: id }) {
+  if (id === null) return dialog.close();
+  if (!dialog.open) {
+    opener = document.activeElement;
+    dialog.showModal();
+  }
+  $("#timeline").replaceChildren(element("p.quiet", {}, say("timeline.reading")));
+  $("#session-message").replaceChildren();
+  $("#session-body").scrollTop = 0;
+  if (id === shownId) return attempt(loadTimeline, newTimeline());
+  shownId = id;
+  $("#relatives").replaceChildren();
+  $("#session-history").hidden = true;
+  drawHeading(overview?.rows.find((row) => row.session.id === id)?.session ?? { id });
+  reloadSession();
+}
+
+/** A turn's start or end changes what is open. It is told by the rows, which also change after a restart. */
+export function sessionsChanged(fresh) {
+  const stage = (rows) => {
+    const session = rows?.find((row) => row.session.id === shownId)?.session;
+    return session && `${session.turn} ${session.outcome}`;
+  };
+  const [before, after] = [stage(overview?.rows), stage(fresh.rows)];
+  overview = fresh;
+  if (before && before !== after) reloadSession();
+}
+
+dialog.addEventListener("close", () => {
+  if (dialog.open) return; // it was opened again before this event came
+  shownId = null;
+  newTimeline();
+  newHistory();
+  if (route().session !== null) go(`#${route().view}`);
+  opener?.focus({ preventScroll: true });
+});
+dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
