@@ -1,240 +1,227 @@
-"""Deliver spans at least once. It reads the logs at its own pace, so they are the queue and memory stays bounded."""
+"""Deliver spans at least once. This reads the logs at the backend's pace, so they are the queue."""
 
-import os
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 
-from opentelemetry.sdk.trace import ReadableSpan
+from msgspec import Struct
 
-from cvp_exporter.delivery.outbox import MAX_BATCH_BYTES, Outbox
+from cvp_exporter.clock import Clock
+from cvp_exporter.delivery.baseline import HistoryFilter
+from cvp_exporter.delivery.ledger import Claim, Ledger
+from cvp_exporter.delivery.outbox import Outbox
 from cvp_exporter.delivery.parents import Parents
 from cvp_exporter.delivery.sender import Sender
-from cvp_exporter.events import SessionInfo
+from cvp_exporter.events import Detail, SessionInfo
 from cvp_exporter.forecast.forecast import Forecast
+from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.catalog import Catalog
-from cvp_exporter.sources.dsh.homes import RACY_NS, LogFile, folder_for
-from cvp_exporter.sources.dsh.liveness import Liveness
+from cvp_exporter.sources.endings import Endings, Fate
+from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.followers import Followed, Followers
 from cvp_exporter.sources.problems import Report
-from cvp_exporter.store.state import SentMark, State, digest
-from cvp_exporter.telemetry.metrics import Metrics
+from cvp_exporter.sources.protocol import LogFile
+from cvp_exporter.store.marks import Baseline, Settled, TurnMarks
+from cvp_exporter.store.sent import Sent
+from cvp_exporter.store.writes import Writes
+from cvp_exporter.telemetry.encoding import Span
 from cvp_exporter.telemetry.spans import SpanBuilder
-from cvp_exporter.turns.fold import SessionFold
+from cvp_exporter.turns.fold import Context
 from cvp_exporter.turns.lineage import CallRef
-from cvp_exporter.turns.state import Compaction, Finished, Step, Turn
+from cvp_exporter.turns.state import Finished, LooseCall, Step, Turn
 
-MAX_UNCONFIRMED = 20_000  # records that wait, behind a span in doubt, for their mark to advance
-
-
-class _Shipment:
-    """One session's way from its log to the backend."""
-
-    def __init__(self, info: SessionInfo, place: str, mark: SentMark, history_before_ms: int) -> None:
-        self.ready: deque[Finished] = deque()
-        self.fold = SessionFold(info, self.ready.append)
-        self.place = place
-        self.queued = mark  # ahead of the stored mark by what is in the outbox
-        self.history_before_ms = history_before_ms
-        self.held: list[Finished] = []  # of a turn that began before the first start, and may have ended before it
-        self.unconfirmed: deque[tuple[SentMark, list[ReadableSpan]]] = deque()
-        self.started_by: CallRef | None = None
-
-    def mark_after(self, what: Finished) -> SentMark | None:
-        """None for what has been queued already."""
-        if isinstance(what, Turn):
-            return SentMark(what.number, self.queued.step) if what.number > self.queued.turn else None
-        step = (
-            (what.turn.number, what.number, 0) if isinstance(what, Step) else (what.turn, what.after_step, what.index)
-        )
-        return SentMark(self.queued.turn, step) if step > self.queued.step else None
-
-    def past_history(self, what: Finished) -> list[Finished]:
-        end_ms = what.call.end_ms if isinstance(what, Compaction) else what.end_ms or 0
-        if end_ms >= self.history_before_ms:
-            released, self.held, self.history_before_ms = [*self.held, what], [], 0
-            return released
-        if isinstance(what, Turn):
-            self.held.clear()
-        elif isinstance(what, Step) or self.held:
-            self.held.append(what)
-        return []
+MAX_BACKLOG_BYTES = 2 << 20
+MAY_RUN_MS = 24 * 3_600_000  # a turn that has been silent for longer was not running at the first start
+STARTING_MS = 60_000  # stamps up to this far past our start are of rows that were written meanwhile
 
 
-class Courier:
-    """Without an outbox nothing is sent, but the marks still advance."""
+class Route(Struct, frozen=True):
+    """The way to a backend."""
+
+    builder: SpanBuilder
+    outbox: Outbox
+    sender: Sender
+
+
+class _Log(FoldedLog):
+    history: HistoryFilter
+    started_by: CallRef | None = None
+
+
+class Dispatch:
+    """Each round takes note of what the backend accepted, fills the outbox from the logs, and starts a request.
+
+    Without a route nothing is sent, but it is noted as if it had been. `served` holds forecasts by turn and step.
+    """
 
     def __init__(
         self,
+        *,
         catalog: Catalog,
-        liveness: Liveness,
+        endings: Endings,
+        context: Context,
+        writes: Writes,
+        marks: TurnMarks,
+        route: Route | None,
+        served: MutableMapping[tuple[str, str], Forecast],
+        clock: Clock,
         report: Report,
-        state: State,
-        outbox: Outbox | None,
-        builder: SpanBuilder,
-        served: MutableMapping[tuple[str, int, int], Forecast],
-        metrics: Metrics,
-        clock: Callable[[], int],
-        wake: Callable[[], None],
     ) -> None:
-        self.followers = Followers(catalog, liveness, report, self._open, builder.capture)
-        self.sender = None if outbox is None else Sender(outbox, metrics, wake)
-        self.backlog_spans = 0
-        self._catalog, self._state, self._outbox, self._builder = catalog, state, outbox, builder
-        self._served, self._clock = served, clock
-        self._parents = Parents(self._locate)
-        self._waiting: set[_Shipment] = set()
-        self._read_through: dict[str, Followed[_Shipment]] = {}
-        self._unconfirmed = 0
-        self._closing_due = False
-        self._first_start_ms = state.bookmarks.first_start_ms or metrics.since_ms
-        state.set_bookmarks(first_start_ms=self._first_start_ms)
-        self._work = self._gather(dict(catalog.logs))
-        self._idle = False
-        self._behind_since_s: float | None = None
+        self.followers = Followers(catalog, endings, clock, report, self._begin)
+        self.waiting_spans = 0
+        self._catalog, self._context, self._writes, self._marks = catalog, context, writes, marks
+        self._route, self._served, self._clock, self._report = route, served, clock, report
+        self._ledger, self._settled, self._baseline = Ledger(Sent(writes)), Settled(writes, "delivery"), Baseline(writes)
+        self._parents = Parents(self._locate_parent, context)
+        self._in_flight: list[tuple[Claim, list[Span]]] = []
+        self._read_through: dict[str, LogFile] = {}
+        self._review_due = False
+        self._filling: Iterator[None] | None = None
+        self._behind_since_ms: int | None = None
 
     @property
     def lag_s(self) -> float:
         """How long the oldest of what waits has been waiting, at most."""
-        return 0 if self._behind_since_s is None else time.monotonic() - self._behind_since_s
+        return 0 if self._behind_since_ms is None else (self._clock.steady_ms() - self._behind_since_ms) / 1000
 
-    def finish(self, deadline_s: float) -> None:
-        """Deliver what the time allows. The last second starts no request, whose answer could come too late."""
-        if self.sender is not None:
-            self.sender.not_before_s = 0
-        while time.monotonic() < deadline_s:
-            if self.sender is not None and self.sender.busy:
-                time.sleep(0.01)
-            elif time.monotonic() > deadline_s - 1 or not (
-                self.work(deadline_s - 1) or (self.sender and self.sender.busy)
-            ):
-                break
-        if self.sender is None or not self.sender.busy:
-            self._confirm()
+    def start(self, agents: Iterable[str], started_ms: int) -> None:
+        """Queue the logs that are on disk now, as far as they may hold something unsent."""
+        self._filling = self._find_unsent(dict(self._catalog.logs), list(agents), started_ms)
 
-    def check_liveness(self) -> None:
-        self._closing_due = True
+    def review(self) -> None:
+        """Have the next round look for turns that are over."""
+        self._review_due = True
 
     def work(self, deadline_s: float) -> bool:
         """True if there is more to do at once."""
-        if self.sender is not None and self.sender.busy:
+        route = self._route
+        if route is not None and route.sender.busy:
             return False
-        self._confirm()
-        if self._idle and not self._waiting:
-            self._behind_since_s = None
-        more = False
-        while self._has_room() and (more := next(self._work)):
-            self._idle = False
-            if time.monotonic() > deadline_s:
-                break
-        if self._outbox is not None and (self._waiting or not self._idle):
-            self._behind_since_s = self._behind_since_s or time.monotonic()
-        if self.sender is None or self._outbox is None:
-            self._confirm()
-            return more
-        self.backlog_spans = len(self._outbox)
-        more = more and self._has_room()
-        if not more:
-            self.sender.send()
-            if not self.backlog_spans:
-                self._confirm()
+        self._note_accepted()
+        more = self._fill(deadline_s)
+        if route is not None:
+            self.waiting_spans = len(route.outbox)
+            if not self.waiting_spans and not more:
+                self._behind_since_ms = None
+            elif self._behind_since_ms is None:
+                self._behind_since_ms = self._clock.steady_ms()
+            if not more and not route.outbox.due_in_s:
+                self._writes.commit()  # the ledger's entries go first
+                route.sender.send()
+                return not route.sender.busy
+        if not self._in_flight:
+            self._note_accepted()
         return more
 
-    def _has_room(self) -> bool:
-        return self._outbox is None or (self._outbox.size < 2 * MAX_BATCH_BYTES and self._unconfirmed < MAX_UNCONFIRMED)
+    def finish(self, deadline_s: float) -> None:
+        """Deliver what the time allows. The last second starts no request, whose answer could come too late."""
+        sender = self._route.sender if self._route else None
+        hurried = False
+        while time.monotonic() < deadline_s:
+            if sender is not None and sender.busy:
+                time.sleep(0.01)
+            elif self._route is not None and not hurried:
+                hurried = True
+                self._route.outbox.hurry()
+            elif time.monotonic() > deadline_s - 1 or not (self.work(deadline_s - 1) or (sender and sender.busy)):
+                self._note_accepted()
+                self.waiting_spans = len(self._route.outbox) if self._route else 0
+                return
 
-    def _gather(self, logs: MutableMapping[str, LogFile]) -> Iterator[bool]:
-        """Runs for ever. Yields True after a little work, and False when there is none."""
-        yield from self._find_unsent(logs)
+    def _note_accepted(self) -> None:
+        waiting = {id(span) for span in self._route.outbox} if self._route and self._in_flight else set()
+        in_flight, self._in_flight = self._in_flight, []
+        for claim, spans in in_flight:
+            if waiting.isdisjoint(map(id, spans)):
+                self._ledger.accept(claim)
+            else:
+                self._in_flight.append((claim, spans))
+        if not self._in_flight:
+            for log in self._read_through.values():
+                self._settled.add(log)
+            self._read_through.clear()
+
+    def _fill(self, deadline_s: float) -> bool:
+        """True if it was the deadline that stopped it."""
+        while self._route is None or self._route.outbox.size < MAX_BACKLOG_BYTES:
+            if self._filling is None:
+                if not (self.followers.unread or self._review_due):
+                    break
+                self._filling = self._read_logs()
+            if next(self._filling, StopIteration):
+                self._filling = None
+            elif time.monotonic() > deadline_s:
+                return True
+        return False
+
+    def _find_unsent(self, logs: Mapping[str, LogFile], agents: list[str], started_ms: int) -> Iterator[None]:
+        new_agents = set(agents).difference(self._baseline.agents)
+        last_ms: dict[str, int] = {}
+        dormant = []
+        for log in logs.values():
+            if log.agent in new_agents:
+                tail = SOURCES[log.agent].tail(log)
+                while_starting = started_ms <= tail.last_ms < started_ms + STARTING_MS
+                last_ms[log.name] = max(started_ms - 1 if while_starting else tail.last_ms, last_ms.get(log.name, 0))
+                if not while_starting and (tail.between_turns or tail.last_ms < started_ms - MAY_RUN_MS):
+                    dormant.append(log)
+                yield
+        if new_agents:
+            self._baseline.take(new_agents, last_ms)
+        for log in dormant:
+            self._settled.add(log)
+        self._writes.commit()
+        self.followers.notice(log.place for log in self._settled.unsettled(logs.values()))
+
+    def _read_logs(self) -> Iterator[None]:
+        """Yields after each small piece of work."""
         followers = self.followers
-        while True:
-            while followers.unread:
-                place = next(iter(followers.unread))
-                followed, events = followers.read(place)
-                if followed is not None and events is not None:
-                    for event in events:
-                        followed.state.fold.apply(event)
-                    yield from self._queue(followed.state)
-                elif followed is not None:
-                    self._read_through[place] = followed
-                yield True
-            if self._closing_due:
-                self._closing_due = False
-                for followed in followers.with_open_turn():
-                    if followers.is_over(followed, self._clock()):
-                        followed.state.fold.abandon(followed.heard_ms)
-                        self._read_through |= dict.fromkeys(followed.files, followed)
-                        yield from self._queue(followed.state)
-                followers.retry_unreadable(self._clock())
-            self._idle = True
-            yield False
+        for place in list(followers.unread):
+            self._read_through.pop(place, None)
+            with followers.isolated(place):
+                if (followed := followers.take(place)) is not None:
+                    yield from self._read(followed)
+        if self._review_due:
+            self._review_due = False
+            for followed, _, fate, _ in list(followers.judge_all()):
+                if fate in (Fate.DEAD, Fate.ABANDONED):
+                    with followers.isolated(followed.log.place):
+                        yield from self._queue(followed, followed.reading.closing())
+                        self._read_through[followed.log.place] = followed.log
+            followers.tidy()
 
-    def _find_unsent(self, logs: MutableMapping[str, LogFile]) -> Iterator[bool]:
-        state = self._state
-        settled = state.settled_logs() if state.bookmarks.baseline_taken else None
-        for index, (place, log) in enumerate(logs.items()):
-            if settled is None:
-                state.add_preexisting(os.path.basename(place))
-            if settled is None and log.mtime_ns < self._first_start_ms * 1_000_000 - RACY_NS:
-                state.settle_log(place, log.size, log.mtime_ns, self._clock())
-            elif settled is None or settled.get(digest(place)) != (log.size, log.mtime_ns):
-                self.followers.notice([place])
-            if not index % 500:
-                yield True
-        state.set_bookmarks(baseline_taken=True)
-        logs.clear()
+    def _read(self, followed: Followed[_Log]) -> Iterator[None]:
+        while (records := followed.reading.read()) is not None:
+            yield from self._queue(followed, records)
+            yield
+        if self.followers.reached_end(followed) and followed.open_turn is None:
+            self._read_through[followed.log.place] = followed.log
 
-    def _open(self, info: SessionInfo, place: str) -> _Shipment:
-        history_before_ms = self._first_start_ms if self._state.is_preexisting(os.path.basename(place)) else 0
-        return _Shipment(info, place, self._state.sent_mark(info.key), history_before_ms)
+    def _queue(self, followed: Followed[_Log], records: list[Finished]) -> Iterator[None]:
+        log = followed.reading
+        for record in (each for read in records for each in log.history.let_through(read)):
+            if self._route is not None and isinstance(record, Turn) and log.fold and log.started_by is None:
+                for found in self._parents.search(record.session, log.fold.label, followed.log):
+                    log.started_by = found
+                    yield
+            for claim in self._ledger.claim(record):
+                if self._route is None:
+                    self._ledger.accept(claim)
+                else:
+                    spans = self._route.builder.build(claim.record, self._forecast_for(claim.record), log.started_by)
+                    self._route.outbox.add(spans)
+                    self._in_flight.append((claim, spans))
+            yield
 
-    def _queue(self, shipment: _Shipment) -> Iterator[bool]:
-        while shipment.ready:
-            for what in shipment.past_history(shipment.ready.popleft()):
-                if (mark := shipment.mark_after(what)) is None:
-                    continue
-                spans = []
-                if self._outbox is not None:
-                    if isinstance(what, Turn) and shipment.started_by is None:
-                        for found in self._parents.search(what.session, shipment.fold.label, shipment.place):
-                            shipment.started_by = found
-                            yield True
-                    spans = self._builder.build(what, self._served_for(what), shipment.started_by)
-                    self._outbox.add(spans)
-                shipment.queued = mark
-                shipment.unconfirmed.append((mark, spans))
-                self._unconfirmed += 1
-                self._waiting.add(shipment)
-                yield True
-
-    def _served_for(self, what: Finished) -> Forecast | None:
-        if isinstance(what, Compaction):
+    def _forecast_for(self, record: Finished) -> Forecast | None:
+        if isinstance(record, LooseCall):
             return None
-        turn, step = (what.turn, what.number) if isinstance(what, Step) else (what, 0)
-        return self._served.pop((turn.session.key, turn.number, step), None)
+        return self._served.pop((record.turn.uid, record.key) if isinstance(record, Step) else (record.uid, ""), None)
 
-    def _confirm(self) -> None:
-        """Advance each mark over what the backend has taken."""
-        pending, now_ms = {id(span) for span in self._outbox or ()}, self._clock()
-        for shipment in list(self._waiting):
-            mark, unconfirmed = None, shipment.unconfirmed
-            while unconfirmed and pending.isdisjoint(map(id, unconfirmed[0][1])):
-                mark, _ = unconfirmed.popleft()
-                self._unconfirmed -= 1
-            if mark is not None:
-                self._state.set_sent_mark(shipment.fold.session.key, mark, shipment.place, now_ms)
-            if not unconfirmed:
-                self._waiting.remove(shipment)
-        for place, followed in list(self._read_through.items()):
-            if not (followed.state.unconfirmed or followed.state.ready):
-                del self._read_through[place]
-                log, reader = followed.files.get(place, (None, None))
-                if log and reader and not (reader.failed or followed.state.fold.turn or place in self.followers.unread):
-                    self._state.settle_log(place, log.size, log.mtime_ns, now_ms)
-        self.followers.drop_idle(lambda shipment: not (shipment.unconfirmed or shipment.ready))
+    def _begin(self, log: LogFile) -> _Log:
+        capture = self._route is not None and self._route.builder.capture(log.agent)
+        begun = _Log(log, self._report, Detail.CONTENT if capture else Detail.FACTS, self._context)
+        begun.history = HistoryFilter(self._baseline.last_ms(log), lambda turn: bool(self._marks.holder_of(turn)))
+        return begun
 
-    def _locate(self, session_id: str, near: str) -> str | None:
-        name, logs = folder_for(session_id), self._catalog.logs
-        if (sibling := logs.get(os.path.join(os.path.dirname(near), name))) is not None:
-            return sibling.path
-        return next((log.path for place, log in logs.items() if place.endswith(os.sep + name)), None)
+    def _locate_parent(self, child: SessionInfo, near: LogFile) -> LogFile | None:
+        return self._catalog.find(child.agent, child.parent_id or "", near.path)

@@ -80,10 +80,6 @@ class Ledger:
         claim.book.in_flight.discard(claim.number)
         self._sent.put(claim.book.uid, claim.number, entry)
 
-    def release(self, claim: Claim) -> None:
-        """Its spans never left."""
-        claim.book.in_flight.discard(claim.number)
-
     def _book(self, uid: str, session_key: str) -> _Book:
         book = self._books.pop(uid, None) or _Book(uid, self._sent.entries(uid), self._sent.by_number(session_key))
         if len(self._books) >= KEPT_BOOKS and (idle := next((b for b in self._books.values() if not b.in_flight), None)):

@@ -7,15 +7,13 @@ from cvp_exporter.forecast.call_lengths import CallLengths
 from cvp_exporter.forecast.history import SessionHistory
 from cvp_exporter.forecast.track import Reading, Track
 from cvp_exporter.turns.fold import Context, Memory, SessionFold
+from cvp_exporter.turns.kin import MAX_DEPTH, Kin
 from cvp_exporter.turns.state import NEVER, STALL_MS, Finished, Pause, Phase, Turn, Wait
 
 LOST_MS = 2 * 3_600_000  # of silence, after which nothing is said about a turn
 LOST_WAITING_MS = 24 * 3_600_000  # the same for a turn that waits for a person, or on subagents
-MAX_DEPTH = 8  # of subagents; a damaged log could make a session its own ancestor
 
 _BLOCKING = {ToolKind.DELEGATE, ToolKind.POLL}
-
-Name = tuple[str, str]  # an agent, and one of its session ids
 
 
 class Beat:
@@ -39,17 +37,20 @@ class Session:
         periods_ms: tuple[float, float],
     ) -> None:
         self.info = info
-        self.name: Name = info.agent, info.id
-        self.parent: Name | None = (info.agent, info.parent_id) if info.subagent and info.parent_id else None
         self.fold = SessionFold(info, lambda what: finished(self, what), context, memory)
         self.history = SessionHistory()
         self.track: Track | None = None
-        self.forecasting = False
+        self.forecast_from_ms = NEVER  # on its turn's clock
         self.ticks, self.probes = Beat(periods_ms[0]), Beat(periods_ms[1])
         self.offset_ms = 0
+        self.heard_ms = 0  # the log's last stamp, which may be that of a row that gives no event
         self.log_ends_ms = NEVER
         self.last_tick: Reading | None = None
         self.read_since_event = False
+
+    @property
+    def forecasting(self) -> bool:
+        return self.forecast_from_ms != NEVER
 
 
 class Family:
@@ -57,35 +58,10 @@ class Family:
 
     def __init__(self, lengths: CallLengths) -> None:
         self._lengths = lengths
-        self._by_name: dict[Name, dict[Session, None]] = {}
-        self._by_parent: dict[Name, dict[Session, None]] = {}
-
-    def add(self, session: Session) -> None:
-        self._by_name.setdefault(session.name, {})[session] = None
-        if session.parent is not None:
-            self._by_parent.setdefault(session.parent, {})[session] = None
-
-    def remove(self, session: Session) -> None:
-        for index, name in (self._by_name, session.name), (self._by_parent, session.parent):
-            if name is not None and session in index.get(name, ()):
-                del index[name][session]
-                if not index[name]:
-                    del index[name]
-
-    def has_relatives(self, session: Session) -> bool:
-        return session.parent is not None or session.name in self._by_parent
-
-    def ancestors(self, session: Session) -> Iterator[Session]:
-        """Nearest first."""
-        name = session.parent
-        for _ in range(MAX_DEPTH):
-            if name is None or not (found := list(self._by_name.get(name, ()))):
-                return
-            yield from found
-            name = found[0].parent
+        self.kin = Kin[Session]()
 
     def subagents(self, session: Session) -> Iterator[tuple[Session, Turn]]:
-        for child in self._by_parent.get(session.name, ()):
+        for child in self.kin.subagents(session.info):
             if child.fold.turn is not None:
                 yield child, child.fold.turn
 

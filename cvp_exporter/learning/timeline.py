@@ -43,10 +43,11 @@ class Timeline:
         served: bool = True,
     ) -> None:
         self.touched: set[Session] = set()  # whose state or forecast has changed; the caller may clear it
-        self.running = 0
+        self.running = self.forecasting = 0  # open turns, and those of them that are forecast
+        self.observer = observer
         self.lengths = lengths or CallLengths()
         self.family = Family(self.lengths)
-        self._forecaster, self._observer, self._context, self._served = forecaster, observer, context, served
+        self._forecaster, self._context, self._served = forecaster, context, served
         self._periods_ms = forecaster.tick_ms, probe_ms or 0
         self._heap: list[tuple[int, bool, int, Session, Beat]] = []
         self._order = count()
@@ -76,9 +77,9 @@ class Timeline:
 
     def stir(self, session: Session, now_ms: int) -> None:
         """After any change to a turn: share its waits, and take up its ticks and its ancestors' if those had stopped."""
-        if not self.family.has_relatives(session):
+        if not self.family.kin.has_relatives(session.info):
             return self._resume(session, now_ms)
-        for each in session, *self.family.ancestors(session):
+        for each in session, *self.family.kin.ancestors(session.info):
             self.family.share_wait(each, now_ms)
             self._resume(each, now_ms)
             self.touched.add(each)
@@ -87,7 +88,8 @@ class Timeline:
     def take_up(self, session: Session, now_ms: int, progress: float) -> None:
         """Forecast a turn from here on, whose earlier part was not."""
         if (track := session.track) is not None:
-            session.forecasting, track.progress = True, max(track.progress, progress)
+            session.forecast_from_ms, track.progress = track.turn.last_ms + 1, max(track.progress, progress)
+            self.forecasting += 1
             self._resume(session, now_ms)
             if self._can_forecast(session, track.turn, own_ms := max(now_ms - session.offset_ms, track.turn.last_ms)):
                 session.last_tick, session.read_since_event = self._forecaster.ask(track, own_ms, remember=True), True
@@ -110,10 +112,11 @@ class Timeline:
         """Stop following a session's turn, without ending it."""
         if (track := session.track) is not None:
             self.running -= 1
+            self.forecasting -= session.forecasting
             session.track = session.last_tick = None
             session.ticks.due_ms = session.probes.due_ms = NEVER
-            self.family.remove(session)
-            if session.parent is not None:
+            self.family.kin.remove(session.info, session)
+            if session.info.subagent:
                 self.stir(session, track.turn.last_ms + session.offset_ms)
 
     def advance(self, until_ms: int) -> None:
@@ -155,7 +158,7 @@ class Timeline:
             reading = session.last_tick if session.last_tick and session.last_tick.time_ms == time_ms else None
             if reading is None and self._can_forecast(session, turn, time_ms):
                 reading = self._forecaster.ask(track, time_ms)
-            self._observer.probed(track, time_ms, reading)
+            self.observer.probed(track, time_ms, reading)
             goes_on = time_ms - turn.last_ms < LOST_WAITING_MS
         if goes_on:
             self._schedule(session, turn, beat, beat.number + 1)
@@ -169,10 +172,11 @@ class Timeline:
 
     def _begin(self, session: Session, turn: Turn, forecast: bool) -> None:
         session.track = self._forecaster.track(turn, session.history)
-        session.forecasting = forecast
+        session.forecast_from_ms = turn.start_ms if forecast else NEVER
+        self.forecasting += forecast
         session.ticks.number = session.probes.number = 0
         self.running += 1
-        self.family.add(session)
+        self.family.kin.add(session.info, session)
 
     def _resume(self, session: Session, now_ms: int) -> None:
         if not session.forecasting or (track := session.track) is None:
@@ -191,7 +195,7 @@ class Timeline:
         heapq.heappush(self._heap, entry)
 
     def _finished(self, session: Session, what: Finished) -> None:
-        self._observer.finished(what)
+        self.observer.finished(what)
         if (track := session.track) is None:
             return
         if isinstance(what, Step):
@@ -203,7 +207,7 @@ class Timeline:
             self.set_offset(session, session.offset_ms + what.shift_ms)  # the next turn starts from its own stamp
             self._forecaster.flush()
             outcome = conclude(track, session.history)
-            self._observer.ended(track, outcome if session.forecasting else None)
+            self.observer.ended(track, outcome if session.forecasting else None)
 
 
 def _due(beat: Beat) -> int:

@@ -14,8 +14,9 @@ MAX_DONE = 50  # sessions, and as many subagents again
 class Board:
     """A change is on the board before its transition is in the feed."""
 
-    def __init__(self, clock: Callable[[], int], feed: Feed) -> None:
+    def __init__(self, clock: Callable[[], int], feed: Feed, steady: Callable[[], int] | None = None) -> None:
         self.clock, self.feed = clock, feed
+        self._steady = steady or clock  # by which live views age
         self.live: dict[str, LiveView] = {}  # by session key
         self.ready = False  # until then, running turns may be missing
         self.beat_s = time.monotonic()
@@ -32,7 +33,7 @@ class Board:
 
     def live_turns(self) -> list[SessionView]:
         """Those that have gauges."""
-        now_ms = self.clock()
+        now_ms = self._steady()
         return [live.at(now_ms) for live in list(self.live.values()) if live.view.phase is not Phase.LOST]
 
     def snapshot(self) -> Snapshot:
@@ -41,7 +42,7 @@ class Board:
 
     def sessions(self) -> list[SessionView]:
         """Those that wait for a person, those that run, those that are lost, then the latest that are done."""
-        now_ms = self.clock()
+        now_ms = self._steady()
         running = [live.at(now_ms) for live in list(self.live.values())]
         running.sort(key=lambda view: (view.phase is not Phase.WAITING, view.phase is Phase.LOST, view.started_ms))
         ids = {view.id for view in running}

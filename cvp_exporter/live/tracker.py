@@ -1,220 +1,316 @@
-"""Keep running turns folded, forecast and on the board."""
+"""Follow the logs that may hold a running turn, and keep those turns folded and forecast."""
 
 import heapq
 import time
 from collections.abc import Callable, Iterable
 
 from cvp_exporter import events as ev
-from cvp_exporter.forecast.forecast import Forecast
+from cvp_exporter.clock import Clock
 from cvp_exporter.forecast.track import Track
 from cvp_exporter.learning.outcome import Outcome
-from cvp_exporter.learning.timeline import Observer, Session, Timeline
-from cvp_exporter.live.board import Board
-from cvp_exporter.live.lessons import Tutor
-from cvp_exporter.settings import Settings
+from cvp_exporter.learning.sessions import Session, set_pause
+from cvp_exporter.learning.timeline import Observer, Timeline
+from cvp_exporter.live.newness import Newness
+from cvp_exporter.live.presenter import Presenter
+from cvp_exporter.live.recorder import Recorder
+from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.catalog import Catalog
-from cvp_exporter.sources.dsh.liveness import ABANDONED_MS, Liveness
-from cvp_exporter.sources.dsh.peek import peek
+from cvp_exporter.sources.endings import Endings, Fate
 from cvp_exporter.sources.followers import Followed, Followers
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
-from cvp_exporter.telemetry import definitions as d
-from cvp_exporter.telemetry.metrics import Metrics
+from cvp_exporter.sources.protocol import Holder, LogFile
+from cvp_exporter.sources.reader import Bookmark, LogReader
+from cvp_exporter.store.marks import Bookmarks, TurnMarks
+from cvp_exporter.turns.clock import JITTER_MS, Sleeps, slept_ms
 from cvp_exporter.turns.fold import SessionFold
-from cvp_exporter.turns.state import Finished, Phase
-from cvp_exporter.views.sessions import live_view, title_of, turn_record
+from cvp_exporter.turns.state import NEVER, STALL_MS, Finished, Turn, Wait
 
 MAX_LIVE_TURNS = 5000
-MAX_SERVED = 20_000  # forecasts that wait to be put on spans
 BLOCKS_PER_ROUND = 4
+LATE_ROW_MS = 30_000  # a row that comes later than this after its stamp was stamped by another clock
+REST_MS = 10_000  # after what looks like a last answer, in a format that logs no ending
+
+_HOLDERS_WAITS = {Wait.APPROVAL, Wait.QUESTION}
 
 
-class _Live:
-    """A session's turns up to `held` are over and done with. Whether that one is, only later rows can tell."""
-
-    def __init__(self, session: Session, learned_turn: int) -> None:
-        self.session = session
-        self.learned_turn = learned_turn
-        self.held: list[ev.Event] | None = []  # None once the present has been reached
+class _Reading:
+    def __init__(self, log: LogFile, report: Report, start_at: Bookmark | None) -> None:
+        self.log = log
+        self.reader = LogReader(log, report, start_at=start_at)
+        self.session: Session | None = None
+        self.caught_up = False  # its end has been reached once, so further rows are appended ones
+        self.live_uid: str | None = None  # its open turn, if that is running rather than history
+        self.wait_since_ms = 0
+        self.kept_bookmark = start_at
 
     @property
-    def fold(self) -> SessionFold:
-        return self.session.fold
+    def fold(self) -> SessionFold | None:
+        return self.session.fold if self.session else None
+
+
+Arrival = tuple[_Reading, ev.Event]
 
 
 class Tracker(Observer):
+    """The timeline runs on the steady clock."""
+
     def __init__(
         self,
-        settings: Settings,
+        *,
         catalog: Catalog,
-        liveness: Liveness,
+        endings: Endings,
+        newness: Newness,
+        marks: TurnMarks,
+        bookmarks: Bookmarks,
+        sleeps: Sleeps,
+        timeline: Timeline,
+        presenter: Presenter,
+        recorder: Recorder,
+        clock: Clock,
         report: Report,
-        tutor: Tutor,
-        metrics: Metrics,
-        board: Board,
     ) -> None:
-        self.followers = Followers(catalog, liveness, report, self._open)
-        self.served: dict[tuple[str, int, int], Forecast] = {}  # by session, turn and step; step 0 is the turn's first
+        self.followers = Followers(catalog, endings, clock, report, self._begin, self._forgotten)
         self.on_prompt: Callable[[Track], None] = lambda track: None
-        self._settings, self._catalog, self._liveness, self._report = settings, catalog, liveness, report
-        self._tutor, self._metrics, self._board = tutor, metrics, board
-        self._forecaster = tutor.learner.forecaster
-        self._timeline = Timeline(self._forecaster, self)
-        self._changed: set[Session] = set()
-        self._counting = False  # whether what is being folded is new, rather than a session's past
+        self._catalog, self._endings, self._newness, self._marks = catalog, endings, newness, marks
+        self._bookmarks, self._sleeps, self._clock, self._report = bookmarks, sleeps, clock, report
+        self._timeline, self._presenter, self._recorder = timeline, presenter, recorder
+        self._reading: _Reading  # whose event is being folded
+        self._present = self._closing = False
+        self._starting = True
+        timeline.observer = self
 
-    def find_running(self, now_ms: int) -> None:
-        """At start-up: queue the logs that may hold a turn that is running, or was at that instant."""
-        recent_ns = (now_ms - ABANDONED_MS) * 1_000_000
-        for place, log in self._catalog.logs.items():
-            if log.mtime_ns > recent_ns or self._liveness.is_held(log):
-                ending = peek(log)
-                if not ending.between_turns or ending.last_ms >= now_ms:
-                    self.followers.notice([place])
+    def notice(self, places: Iterable[str]) -> None:
+        """Queue the logs that changed. Of those that we do not follow, only the last rows are looked at first."""
+        followers, newness, finished, names = self.followers, self._newness, [], set()
+        for place in places:
+            if place in followers.following or (log := self._catalog.logs.get(place)) is None:
+                followers.notice([place])
+            elif not self._starting or newness.may_run(log.mtime_ns // 1_000_000):
+                tail = SOURCES[log.agent].tail(log)
+                if newness.is_recent(tail.last_ms) or (not tail.between_turns and newness.may_run(tail.last_ms)):
+                    followers.notice([place])
+                    names.add(log.name)
+                else:
+                    finished.append(log)
+        # A copy that has come further knows how the turn in a shorter one ended.
+        followers.notice(log.place for log in finished if log.name in names)
+        if not self._starting:
+            self._recorder.found_history(log.place for log in finished)
 
-    def read(self, now_ms: int, deadline_s: float) -> None:
+    @property
+    def starting(self) -> bool:
+        """Until the logs that were there at the start have been read."""
+        return self._starting
+
+    def live_places(self) -> list[str]:
+        held = self._presenter.announcer.holding
+        return [
+            place
+            for place, followed in self.followers.following.items()
+            if followed.open_turn is not None or (held and followed.reading.fold and followed.reading.fold.session.key in held)
+        ]
+
+    def read(self, deadline_s: float) -> None:
         """Take what is new in order of time. Catching up with a long log stops at the deadline, and goes on later."""
-        followers, arrivals, catching_up = self.followers, [], []
-        for place in list(followers.unread):
-            known = followers.at(place)
-            if known is None or known.state.held is not None:
-                catching_up.append(place)
+        followers, arrivals, at_end = self.followers, [], []
+        for place in sorted(followers.unread, key=lambda place: not self._is_caught_up(place)):
+            if time.monotonic() > deadline_s and not self._is_caught_up(place):
+                break
+            with followers.isolated(place):
+                if (followed := followers.take(place)) is None:
+                    self._note_away(place)
+                    continue
+                arrived, ended = self._read(followed.reading, deadline_s)
+                arrivals.append(arrived)
+                if not ended:
+                    followers.unread[place] = followers.unread.pop(place)  # others get their turn first
+                elif followers.reached_end(followed):
+                    at_end.append(followed)
+        for reading, event in heapq.merge(*arrivals, key=lambda arrival: arrival[1].time_ms):
+            with followers.isolated(reading.log.place):
+                if reading.log.place in followers.following:
+                    self._apply(reading, event)
+        self._at_end(at_end)
+        self._starting = self._starting and not all(map(self._is_caught_up, followers.unread))
+
+    def review(self) -> None:
+        """Once a second: see what time, locks and processes say about the open turns."""
+        self._judge(None)
+        self.followers.tidy()
+        self._presenter.review()
+
+    def _is_caught_up(self, place: str) -> bool:
+        return (followed := self.followers.following.get(place)) is not None and followed.reading.caught_up
+
+    def _note_away(self, place: str) -> None:
+        if (followed := self.followers.following.get(place)) is not None and followed.reading.session is not None:
+            self._presenter.away(followed.reading.session)
+
+    def _read(self, reading: _Reading, deadline_s: float) -> tuple[list[Arrival], bool]:
+        """The events that are to be merged with other logs', and whether the end was reached."""
+        arrivals: list[Arrival] = []
+        blocks = 0
+        while (events := reading.reader.read(None if arrivals else reading.fold)) is not None:
+            if arrivals or (events and self._newness.is_present(events[-1].time_ms, reading.caught_up)):
+                arrivals += [(reading, event) for event in events]
             else:
-                arrivals.append(self._read_present(place))
-        for place in catching_up:
-            if time.monotonic() > deadline_s:
-                break
-            arrivals.append(self._catch_up(place, now_ms, deadline_s))
-        for live, event in heapq.merge(*arrivals, key=lambda arrival: arrival[1].time_ms):
-            self._timeline.advance(min(event.time_ms, now_ms))
-            self._apply(live, event, present=True)
+                for event in events:
+                    self._apply(reading, event)
+            if (blocks := blocks + 1) >= BLOCKS_PER_ROUND and time.monotonic() > deadline_s:
+                return arrivals, False
+        return arrivals, True
 
-    def _read_present(self, place: str) -> list[tuple[_Live, ev.Event]]:
-        arrivals: list[tuple[_Live, ev.Event]] = []
-        for _ in range(BLOCKS_PER_ROUND):
-            followed, events = self.followers.read(place)
-            if followed is not None:
-                self._changed.add(followed.state.session)
-                arrivals += [(followed.state, event) for event in events or ()]
-            if events is None:
-                break
-        return arrivals
-
-    def _catch_up(self, place: str, now_ms: int, deadline_s: float) -> list[tuple[_Live, ev.Event]]:
-        while True:
-            followed, events = self.followers.read(place)
-            if followed is not None:
-                live = followed.state
-                if events is None and live.held is not None:
-                    if self._is_past(followed, live.held, now_ms):
-                        self._release_past(live)
-                        live.fold.abandon(followed.heard_ms)
-                    events, live.held = live.held, None
-                elif events is not None and live.held is not None:
-                    events = self._skip_past(live, live.held, events)
-                if live.held is None:
-                    return [(live, event) for event in events or ()]
-            if events is None:
-                return []
-            if time.monotonic() > deadline_s:
-                self.followers.unread[place] = self.followers.unread.pop(place)  # others get their turn first
-                return []
-
-    def _is_past(self, followed: Followed[_Live], held: list[ev.Event], now_ms: int) -> bool:
-        """Whether a log's last turn, which has no ending, died before the start or has been closed already."""
-        turns = [event.turn for event in held if type(event) is ev.TurnStarted]
-        if turns and turns[-1] <= followed.state.learned_turn:
-            return True
-        return bool(turns) and followed.heard_ms < self._metrics.since_ms and self.followers.is_over(followed, now_ms)
-
-    def _skip_past(self, live: _Live, held: list[ev.Event], events: list[ev.Event]) -> list[ev.Event]:
-        """Fold, without forecasts, the turns that ended before the start or have been learned from."""
-        for index, event in enumerate(events):
-            held.append(event)
-            if type(event) is ev.TurnEnded:
-                if event.time_ms >= self._metrics.since_ms and event.turn > live.learned_turn:
-                    live.held = None
-                    return held + events[index + 1 :]
-                self._release_past(live)
-        return []
-
-    def _release_past(self, live: _Live) -> None:
-        for event in live.held or ():
-            self._apply(live, event, present=False)
-        if live.held:
-            live.held.clear()
-
-    def _apply(self, live: _Live, event: ev.Event, present: bool) -> None:
-        session, self._counting = live.session, live.held is None
-        if present and session.track is None and type(event) in (ev.TurnStarted, ev.StepStarted):
-            present = self._has_room(live)
-        turn = session.fold.turn
-        soft_cuts, loops = (turn.soft_cuts, turn.loops) if turn else (0, 0)
-        self._timeline.apply(session, event, present)
-        self._changed.add(session)
-        if turn is None or not self._counting or event.time_ms < self._metrics.since_ms:
+    def _apply(self, reading: _Reading, event: ev.Event) -> None:
+        newness, timeline = self._newness, self._timeline
+        if (session := reading.session) is None:
+            assert reading.reader.session is not None
+            session = reading.session = timeline.open(reading.reader.session, reading.reader.memory)
+            session.offset_ms = newness.lead_ms
+        self._reading, self._present = reading, newness.is_present(event.time_ms, reading.caught_up)
+        if self._present:
+            timeline.advance(min(event.time_ms + session.offset_ms, self._clock.steady_ms()))
+        before_ms = session.fold.turn.last_ms if session.fold.turn else None
+        timeline.apply(session, event, self._runs)
+        if (turn := session.fold.turn) is None:
             return
-        if turn.soft_cuts > soft_cuts or turn.loops > loops:
-            self._metrics.add(d.SOFT_CUTS if turn.soft_cuts > soft_cuts else d.LOOPS)
-        elif turn.prompt is event and session.forecasting and session.track is not None:
+        if turn.loops or turn.soft_cuts:
+            self._recorder.counts.signs(turn, self._present)
+        if not self._present or (turn.last_ms == before_ms and reading.live_uid != turn.uid):
+            return
+        if reading.caught_up and turn.last_ms != before_ms:
+            self._align(session, turn, fresh=True)
+        self._serve(reading, session, turn, turn.last_ms + session.offset_ms, announce=False)
+        if turn.prompt is event and session.track and newness.first_time(turn.uid, "prompt", turn.last_ms):
             self.on_prompt(session.track)
 
-    def _has_room(self, live: _Live) -> bool:
-        if self._timeline.running < MAX_LIVE_TURNS:
-            return True
-        cause = f"over the limit of {MAX_LIVE_TURNS} live turns; this turn gets spans but no gauges"
-        self._report(Problem(live.session.info.id, ProblemKind.TOO_MANY_TURNS, cause))
-        return False
+    def _runs(self, turn: Turn) -> bool:
+        """For the timeline, which asks whether to forecast a turn from its start."""
+        if not (self._present and turn.last_ms == turn.start_ms and self._newness.is_current(turn)):
+            return False
+        return self._admit(self._reading, turn)
 
-    def close_dead(self, now_ms: int) -> None:
-        for followed in self.followers.with_open_turn():
-            if followed.state.held is None and self.followers.is_over(followed, now_ms):
-                self._timeline.advance(min(followed.heard_ms, now_ms))
-                self._counting = True
-                followed.state.fold.abandon(followed.heard_ms)
-        self.followers.retry_unreadable(now_ms)
-        if not self._tutor.warming_up:  # until then the learned marks would not say what a second reading may skip
-            self.followers.drop_idle()
+    def _admit(self, reading: _Reading, turn: Turn) -> bool:
+        """Take a turn as running. True if there is room to forecast it."""
+        reading.live_uid = turn.uid
+        self._recorder.expect(turn)
+        if self._timeline.forecasting >= MAX_LIVE_TURNS:
+            cause = f"over the limit of {MAX_LIVE_TURNS} live turns; this turn gets spans but no gauges"
+            self._report(Problem(reading.log.path, ProblemKind.TOO_MANY_TURNS, cause))
+        return self._timeline.forecasting < MAX_LIVE_TURNS
 
-    def live_places(self) -> Iterable[str]:
-        return [place for followed in self.followers.with_open_turn() for place in followed.files]
+    def _serve(
+        self, reading: _Reading, session: Session, turn: Turn, now_ms: int, announce: bool, doubt: bool = False
+    ) -> None:
+        """`announce` says whether a turn that is met in mid-course has only just begun."""
+        if not self._newness.is_current(turn):
+            return
+        if reading.live_uid != turn.uid:
+            if self._admit(reading, turn):
+                self._timeline.take_up(session, now_ms, self._marks.of(turn.uid).progress)
+            self._find_parent(reading, session)
+        else:
+            announce = True
+        self._presenter.running(session, now_ms, doubt=doubt, announce=announce)
+        if session.info.subagent:
+            for ancestor in self._timeline.family.kin.ancestors(session.info):
+                self._presenter.refresh(ancestor, now_ms)
 
-    def publish(self, ticks_until_ms: int, now_ms: int) -> None:
-        timeline, forecaster = self._timeline, self._forecaster
-        timeline.advance(ticks_until_ms)
-        sessions = [each for each in self._changed | timeline.touched if each.track and each.forecasting]
-        for session in sessions:
-            timeline.preview(session)
-        forecaster.flush()
-        for session in sessions:
-            if session.track is not None and (phase := timeline.phase(session, now_ms)) is not None:
-                self._show(session.track, phase, self.followers.sessions[session.info.key])
-        self._changed.clear()
-        timeline.touched.clear()
+    def _find_parent(self, reading: _Reading, session: Session) -> None:
+        """Its turn may be over, and so waiting for this one."""
+        info = session.info
+        if info.subagent and info.parent_id and (log := self._catalog.find(info.agent, info.parent_id, reading.log.path)):
+            self.followers.notice([log.place])
 
-    def _show(self, track: Track, phase: Phase, followed: Followed[_Live]) -> None:
-        turn = track.turn
-        title = title_of(turn) if self._settings.show_titles else None
-        live = live_view(track, phase, followed.heard_ms, self._settings.time_scale, title)
-        self._board.live[followed.key] = live
-        if (forecast := live.view.forecast) is not None and turn.step and turn.step.start_ms >= self._metrics.since_ms:
-            self.served.setdefault((followed.key, turn.number, turn.step.number), forecast)
-            if turn.start_ms >= self._metrics.since_ms:
-                self.served.setdefault((followed.key, turn.number, 0), forecast)
-            while len(self.served) > MAX_SERVED:
-                del self.served[next(iter(self.served))]
+    def _align(self, session: Session, turn: Turn, fresh: bool) -> None:
+        """Set the turn's clock against ours. If its last row is `fresh`, its silence starts now whatever the stamp."""
+        lag_ms, by_stamp_ms = self._clock.steady_ms() - turn.last_ms, self._newness.lead_ms - turn.shift_ms
+        if not fresh:
+            offset_ms = min(by_stamp_ms + slept_ms(turn, self._clock.wall_ms(), self._sleeps), lag_ms + JITTER_MS)
+        else:
+            fitting = (each for each in (by_stamp_ms, session.offset_ms) if -JITTER_MS <= lag_ms - each <= LATE_ROW_MS)
+            offset_ms = next(fitting, lag_ms)
+        self._timeline.set_offset(session, offset_ms)
 
-    def _open(self, info: ev.SessionInfo, place: str) -> _Live:
-        return _Live(self._timeline.open(info), self._tutor.learned_turn(info.key))
+    def _at_end(self, reached: list[Followed[_Reading]]) -> None:
+        to_judge = []
+        for followed in reached:
+            reading, turn = followed.reading, followed.open_turn
+            first, reading.caught_up = not reading.caught_up, True
+            if (bookmark := reading.reader.bookmark) is not reading.kept_bookmark and bookmark is not None:
+                self._bookmarks.keep(followed.log, bookmark)
+                reading.kept_bookmark = bookmark
+            if turn is None or (session := reading.session) is None:
+                continue
+            session.heard_ms = reading.reader.decoder.last_ms
+            self._presenter.changed(session)
+            if first:
+                self._align(session, turn, fresh=False)
+            if first or turn.pauses or self._marks.holder_of(turn) is None:
+                to_judge.append(followed)
+        if to_judge:
+            self._endings.look_again()
+            self._judge(to_judge)
+            self._presenter.find_delegating()
+
+    def _judge(self, only: list[Followed[_Reading]] | None) -> None:
+        unseen = {each for each in only or () if each.open_turn and self._marks.holder_of(each.open_turn) is None}
+        for followed, turn, fate, holder in self.followers.judge_all(only):
+            reading = followed.reading
+            if (session := reading.session) is None or not reading.caught_up:
+                continue
+            with self.followers.isolated(reading.log.place):
+                if fate in (Fate.DEAD, Fate.ABANDONED):
+                    self._close(reading, session, turn)
+                elif not followed.away and not reading.reader.failed:
+                    # Its writer lives, and we have never seen this turn: it is new, and stamped by a slow clock.
+                    begun = fate is Fate.ALIVE and followed in unseen and not self._starting
+                    self._keep_serving(followed, session, turn, fate, holder, begun)
+
+    def _close(self, reading: _Reading, session: Session, turn: Turn) -> None:
+        self._reading, self._present, self._closing = reading, reading.live_uid == turn.uid, True
+        try:
+            self._timeline.close(session, reading.reader.decoder.last_ms)
+        finally:
+            self._closing = False
+
+    def _keep_serving(
+        self, followed: Followed[_Reading], session: Session, turn: Turn, fate: Fate, holder: Holder | None, begun: bool
+    ) -> None:
+        reading, now_ms = followed.reading, self._clock.steady_ms()
+        if reading.live_uid != turn.uid:
+            if followed.dead_since_ms is not None or not self._newness.may_run(turn.last_ms - turn.shift_ms):
+                return
+            if begun:
+                self._align(session, turn, fresh=True)
+        wait, since_ms = (holder.wait, holder.wait_since_ms) if holder and holder.wait else (None, 0)
+        if since_ms != reading.wait_since_ms or wait is not None:
+            at_ms = min(since_ms + turn.shift_ms if wait else NEVER, now_ms - session.offset_ms)
+            if since_ms != reading.wait_since_ms and reading.wait_since_ms:
+                set_pause(turn, _HOLDERS_WAITS, None, at_ms)
+                self._presenter.refresh(session, now_ms)
+            reading.wait_since_ms = since_ms
+            set_pause(turn, _HOLDERS_WAITS, wait, at_ms)
+            self._timeline.stir(session, now_ms)
+        silence_ms = now_ms - session.offset_ms - turn.last_ms
+        doubt = (fate is Fate.MISSING and silence_ms > STALL_MS) or (turn.at_rest and silence_ms > REST_MS)
+        self._serve(reading, session, turn, now_ms, begun, doubt)
+
+    def _begin(self, log: LogFile) -> _Reading:
+        return _Reading(log, self._report, self._bookmarks.of(log))
+
+    def _forgotten(self, reading: _Reading) -> None:
+        if reading.session is not None:
+            self._presenter.away(reading.session)
+            self._timeline.drop(reading.session)
 
     def finished(self, what: Finished) -> None:
-        if self._counting:
-            self._metrics.finished(what)
+        if not isinstance(what, Turn):
+            self._recorder.finished(what, self._reading.log, self._present, self._closing)
 
     def ended(self, track: Track, outcome: Outcome | None) -> None:
-        turn = track.turn
-        record = turn_record(turn, outcome, self._settings.time_scale)
-        self._board.finish(record.view(title_of(turn) if self._settings.show_titles else None))
-        self._board.live.pop(turn.session.key, None)
-        if outcome is not None and not turn.revived:
-            self._metrics.scored(outcome)
-        self._tutor.take(turn.session, record, outcome)
+        reading, turn = self._reading, track.turn
+        live, reading.live_uid, reading.wait_since_ms = reading.live_uid == turn.uid, None, 0
+        whole = reading.session is not None and reading.session.forecast_from_ms <= turn.start_ms
+        new = self._newness.ended(turn, by_its_log=not self._closing) and live
+        record = self._recorder.ended(turn, outcome, reading.log, new=new, whole=whole, closed=self._closing)
+        self._presenter.ended(turn, record, announce=new)

@@ -6,7 +6,7 @@ from cvp_exporter.events import Detail, Event
 from cvp_exporter.sources.endings import Endings, Fate
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import Holder, LogFile
-from cvp_exporter.sources.reader import LogReader
+from cvp_exporter.sources.reader import Bookmark, LogReader
 from cvp_exporter.turns.fold import PLAIN, Context, SessionFold
 from cvp_exporter.turns.state import Finished, Turn
 
@@ -14,9 +14,11 @@ from cvp_exporter.turns.state import Finished, Turn
 class FoldedLog:
     """One file, folded from its start. Copies of a session are folded apart, and give turns with the same `uid`."""
 
-    def __init__(self, log: LogFile, report: Report, detail: Detail, context: Context = PLAIN) -> None:
+    def __init__(
+        self, log: LogFile, report: Report, detail: Detail, context: Context = PLAIN, start_at: Bookmark | None = None
+    ) -> None:
         self.log = log  # as it was before the last read began
-        self.reader = LogReader(log, report, detail)
+        self.reader = LogReader(log, report, detail, start_at)
         self.fold: SessionFold | None = None
         self._context = context
         self._records: list[Finished] = []
@@ -27,7 +29,7 @@ class FoldedLog:
 
     def read(self, seen: Callable[[list[Event]], None] | None = None) -> list[Finished] | None:
         """What the next block finishes, or None once all that is complete has been read. `seen` gets its events."""
-        if (events := self.reader.read()) is None:
+        if (events := self.reader.read(self.fold)) is None:
             return None
         if seen is not None:
             seen(events)
@@ -60,5 +62,5 @@ class FoldedLog:
     def _apply(self) -> Callable[[Event], None]:
         if self.fold is None:
             assert self.reader.session is not None
-            self.fold = SessionFold(self.reader.session, self._records.append, self._context)
+            self.fold = SessionFold(self.reader.session, self._records.append, self._context, self.reader.memory)
         return self.fold.apply

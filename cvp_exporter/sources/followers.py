@@ -78,7 +78,7 @@ class Followers(Generic[R]):
         """An unread log, ready to be read. Call `reached_end` when its reader gives nothing more."""
         log, followed = self._catalog.logs.get(place), self.following.get(place)
         if log is None:
-            del self.unread[place]
+            self.unread.pop(place, None)
             if followed is not None:
                 followed.away, followed.changed_ms = True, self._clock.steady_ms()
             return None
@@ -95,8 +95,8 @@ class Followers(Generic[R]):
     def reached_end(self, followed: Followed[R]) -> bool:
         """False if the file turned out to be unreadable, or rewritten, in which case it stays unread."""
         reader, place = followed.reading.reader, followed.log.place
-        if not reader.rewritten:
-            del self.unread[place]
+        if not reader.rewritten and self._catalog.logs.get(place) == followed.log:
+            self.unread.pop(place, None)
         if reader.failed:
             self._retry_at[place] = self._clock.steady_ms() + RETRY_MS
         return not (reader.rewritten or reader.failed)
@@ -113,15 +113,15 @@ class Followers(Generic[R]):
             self.unread.pop(place, None)
             self._forget(place)
 
-    def open_turns(self) -> Iterator[tuple[Followed[R], Turn]]:
-        for followed in list(self.following.values()):
-            if (turn := followed.open_turn) is not None:
-                yield followed, turn
-
-    def judge_all(self) -> Iterator[tuple[Followed[R], Turn, Fate, Holder | None]]:
+    def judge_all(
+        self, only: Iterable[Followed[R]] | None = None
+    ) -> Iterator[tuple[Followed[R], Turn, Fate, Holder | None]]:
         """Each open turn's fate. It is DEAD or ABANDONED only when that is certain; the turn then counts as closed."""
-        self.doubting, now_ms = False, self._clock.steady_ms()
-        for followed, turn in self.open_turns():
+        now_ms = self._clock.steady_ms()
+        self.doubting &= only is not None
+        for followed in list(self.following.values() if only is None else only):
+            if (turn := followed.open_turn) is None:
+                continue
             fate, holder = Fate.UNKNOWN, None
             with self.isolated(followed.log.place):
                 fate, holder = self.judge(followed, turn)
@@ -154,12 +154,10 @@ class Followers(Generic[R]):
         name = followed.log.name
         if any(os.path.basename(place) == name for place in self.unread):
             return False
-        return not any(self._outlives(other, followed, turn) for other in self.following.values())
+        return not any(self._outlives(other, turn) for other in self.following.values() if other is not followed)
 
-    def _outlives(self, other: Followed[R], followed: Followed[R], turn: Turn) -> bool:
-        """Whether another copy of this log knows better."""
-        if other is followed or other.reading.fold is None or other.reading.fold.session.key != turn.session.key:
-            return False
+    def _outlives(self, other: Followed[R], turn: Turn) -> bool:
+        """Whether another copy of the turn's log knows better."""
         theirs = other.open_turn
         if theirs is None or theirs.uid != turn.uid:
             return False

@@ -31,6 +31,15 @@ class LineReader:
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.read, None)
 
+    def position(self) -> tuple[int, bytes] | None:
+        """None in the middle of a line or a frame."""
+        return None if self._carry_bytes else self.blocks.bookmark()
+
+    def seek(self, offset: int, anchor: bytes) -> None:
+        """The next read raises FileRewrittenError unless the file is still the one that gave this position."""
+        self.blocks.seek(offset, anchor)
+        self._carry, self._carry_bytes, self._at_start = [], 0, False
+
     def _whole_lines(self, block: bytes) -> bytes:
         first, last = block.find(b"\n"), block.rfind(b"\n")
         self._carry_bytes += first if first >= 0 else len(block)

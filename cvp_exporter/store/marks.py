@@ -6,6 +6,7 @@ from contextlib import suppress
 from msgspec import DecodeError, Struct, msgpack, structs
 
 from cvp_exporter.sources.protocol import LogFile
+from cvp_exporter.sources.reader import BOOKMARK_FROM_BYTES, Bookmark
 from cvp_exporter.store.database import digest, read_setting, row_id
 from cvp_exporter.store.writes import Writes
 from cvp_exporter.turns.state import Turn
@@ -118,3 +119,24 @@ class Sleeps(list[tuple[int, int]]):
     def add(self, start_ms: int, end_ms: int) -> None:
         self[:] = [*self[1 - KEPT_SLEEPS :], (start_ms, end_ms)]
         self._writes.put(("sleep", start_ms), "INSERT INTO sleeps VALUES (?, ?)", start_ms, end_ms)
+
+
+class Bookmarks:
+    """Where one reader can take up large logs."""
+
+    def __init__(self, writes: Writes, reader: str) -> None:
+        self._writes, self._reader = writes, reader
+
+    def of(self, log: LogFile) -> Bookmark | None:
+        if log.size >= BOOKMARK_FROM_BYTES:
+            for (blob,) in self._writes.read("SELECT bookmark FROM bookmarks WHERE place = ?", self._key(log)):
+                with suppress(DecodeError):  # it is only a short cut
+                    return msgpack.decode(blob, type=Bookmark)
+        return None
+
+    def keep(self, log: LogFile, bookmark: Bookmark) -> None:
+        key = self._key(log)
+        self._writes.put(("bookmark", key), "REPLACE INTO bookmarks VALUES (?, ?)", key, msgpack.encode(bookmark))
+
+    def _key(self, log: LogFile) -> str:
+        return f"{self._reader} {digest(log.path)}"

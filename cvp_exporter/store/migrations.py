@@ -71,7 +71,7 @@ def _format_2(db: sqlite3.Connection) -> None:
         INSERT INTO settled SELECT 'delivery', place, size || ' ' || mtime_ns FROM logs;
         -- The last stamp of each log that was there when its agent was first watched, by a digest of its name.
         CREATE TABLE baseline (name TEXT PRIMARY KEY, last_ms INTEGER NOT NULL) WITHOUT ROWID;
-        -- Where to take up a large log, by a digest of its place.
+        -- Where a reader can take up a large log, by its name and a digest of the path.
         CREATE TABLE bookmarks (place TEXT PRIMARY KEY, bookmark BLOB NOT NULL) WITHOUT ROWID;
         CREATE TABLE sleeps (start_ms INTEGER NOT NULL, end_ms INTEGER NOT NULL);
         -- With `examples` and the setting `learned`, this is a cache.
@@ -101,6 +101,7 @@ def _format_2(db: sqlite3.Connection) -> None:
         """
         DELETE FROM settings WHERE name IN ('bookmarks', 'learner');
         DELETE FROM examples;
+        DROP TABLE turns;
         DROP TABLE marks;
         DROP TABLE logs;
         DROP TABLE preexisting;

@@ -1,0 +1,69 @@
+"""What is new. Only that is counted, forecast from its start and announced; the rest is history."""
+
+from collections.abc import Hashable
+
+from cvp_exporter.clock import Clock
+from cvp_exporter.store.marks import Sleeps, TurnMarks
+from cvp_exporter.turns.clock import JITTER_MS, MIN_SLEEP_MS
+from cvp_exporter.turns.state import Turn
+
+MAX_AGE_MS = 24 * 3_600_000  # no writer's clock is further behind ours: older rows are being copied in
+AHEAD_MS = 60_000
+MAX_OPEN_TURNS = 10_000
+
+
+class Newness:
+    """Rows that are appended while we follow a log are new, whatever their stamps.
+
+    At the first reading of a file, order cannot tell, so there the rows stamped since our start are. In either case a
+    row is new only once, however many copies and readings bring it.
+    """
+
+    def __init__(self, clock: Clock, marks: TurnMarks, sleeps: Sleeps, started_ms: int) -> None:
+        self.started_ms = started_ms
+        self._clock, self._marks, self._sleeps = clock, marks, sleeps
+        self._wall_ms = clock.wall_ms()
+        self.lead_ms = 0  # of the steady clock over the wall clock
+        self._seen: dict[str, set[Hashable]] = {}  # by open turn
+
+    def read_clock(self) -> None:
+        """Call at the start of each round, before any row is read."""
+        self._clock.beat()
+        before_ms, self._wall_ms = self._wall_ms, self._clock.wall_ms()
+        step_ms = self._wall_ms + self.lead_ms - self._clock.steady_ms()
+        if abs(step_ms) > JITTER_MS:
+            self.lead_ms -= step_ms
+            self.started_ms = min(self.started_ms, self._wall_ms)
+            if step_ms >= MIN_SLEEP_MS:
+                self._sleeps.add(before_ms, before_ms + step_ms)
+
+    def is_recent(self, stamp_ms: int) -> bool:
+        return self.started_ms <= stamp_ms <= self._wall_ms + AHEAD_MS
+
+    def may_run(self, stamp_ms: int) -> bool:
+        return stamp_ms >= self._wall_ms - MAX_AGE_MS
+
+    def is_present(self, stamp_ms: int, appended: bool) -> bool:
+        return self.may_run(stamp_ms) if appended else self.is_recent(stamp_ms)
+
+    def is_current(self, turn: Turn) -> bool:
+        """False for a reading that has not come as far as the turn's known end."""
+        return not self._marks.is_behind(turn.uid, turn.last_ms)
+
+    def first_time(self, uid: str, what: Hashable, time_ms: int) -> bool:
+        """Whether this is the first reading to bring something that happened in a turn."""
+        if self._marks.is_behind(uid, time_ms) or what in self._seen.get(uid, ()):
+            return False
+        self._seen.setdefault(uid, set()).add(what)
+        if len(self._seen) > MAX_OPEN_TURNS:
+            del self._seen[next(iter(self._seen))]
+        return True
+
+    def ended(self, turn: Turn, by_its_log: bool) -> bool:
+        """Whether this ending is new."""
+        new = self.is_current(turn)
+        self._seen.pop(turn.uid, None)
+        self._marks.saw_end(turn.uid, turn.last_ms)
+        if by_its_log:  # if a copy stops short of this, its writer's exit proves nothing
+            self._marks.change(turn.uid, holder=None)
+        return new
