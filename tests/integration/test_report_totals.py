@@ -1,0 +1,31 @@
+import csv
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from cvp_exporter.cli.report import command
+from tests.support.logs import SHARED
+
+pytestmark = pytest.mark.integration
+
+FIGURES = {"cache_read": "cache_read_tokens", "cache_write": "cache_write_tokens"} | {
+    name: name for name in ("turns", "steps", "tool_calls", "input_tokens", "output_tokens")
+}
+
+
+@pytest.mark.parametrize("agent", ["dsh", "claude", "codex"])
+def test_report_agrees_with_the_counts_of_every_captured_home(agent, tmp_path):
+    """With one state for all, so that each home is also shown to be reported alone."""
+    differences = {}
+    with (SHARED / agent / "expected.tsv").open() as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    for row in rows:
+        arguments = [str(SHARED / agent / row["home"]), "--json", "--locks", "trust", "--state-dir", str(tmp_path)]
+        total = json.loads(CliRunner().invoke(command, arguments, catch_exceptions=False).stdout)["total"]
+        expected = {figure: int(row[column]) for column, figure in FIGURES.items() if column in row}
+        expected["turns"] += int(row.get("open", 0))
+        if wrong := {name: (total[name], count) for name, count in expected.items() if total[name] != count}:
+            differences[row["home"]] = wrong
+    assert len(rows) > 20
+    assert differences == {}
