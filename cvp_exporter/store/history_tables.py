@@ -102,7 +102,7 @@ FORMAT_1_AGENT = "dsh"  # the only one that there was
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """Create the tables, and move format 1's `turns` into them. The caller commits."""
+    """Create the tables, and copy format 1's `turns` into them. The caller drops that table, and commits."""
     statement = ""
     for line in TABLES.splitlines(keepends=True):  # `executescript` would commit
         if sqlite3.complete_statement(statement := statement + line):
@@ -111,7 +111,6 @@ def migrate(db: sqlite3.Connection) -> None:
     for name, created_ms, blob in db.execute("SELECT session, created_ms, record FROM turns").fetchall():
         _copy_turn(db, f"{name}@{created_ms}", _decode(blob))
     _note_only_home(db)
-    db.execute("DROP TABLE turns")
 
 
 def _decode(blob: bytes) -> TurnRecord:
