@@ -74,8 +74,8 @@ def summary_plots(report: Report) -> list[Plot]:
         ),
         Plot(
             "Calibration of the median and the bounds",
-            _percent("Quantile", (0, *QUANTILES, 1)),
-            _percent("Truth at or under it", (0, *QUANTILES, 1)),
+            _percent("Quantile", quarters),
+            _percent("Truth at or under it", quarters),
             [
                 diagonal,
                 *(Line(*key, list(zip(QUANTILES, report.share_below[at], strict=True))) for at, key in _STAGES.items()),

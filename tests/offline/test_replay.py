@@ -4,8 +4,9 @@ import pytest
 from msgspec import structs
 
 from cvp_exporter.offline.replay import Replay
+from cvp_exporter.sources.selection import Selection
+from tests.support.checks import call
 from tests.support.logs import T0, Log, simulated, write
-from tests.support.programs import cvp
 
 
 def crew(home, turns=8):
@@ -20,7 +21,7 @@ def replayed(home, model, every_s=5):
         for track, time_ms, reading in probes:
             rows[time_ms, track.turn.session.id] = reading and (*structs.astuple(reading.forecast), reading.progress)
 
-    list(Replay(model, every_s, keep, rebuild=False).run([home], pytest.fail))
+    list(Replay(model, every_s, keep, rebuild=False).run(Selection([home]), pytest.fail))
     return rows
 
 
@@ -64,11 +65,25 @@ def test_run_gives_the_values_of_replay(rig, tmp_path, model):
 def test_the_csv(tmp_path):
     log = Log(tmp_path, "=cmd|x").start().reply(7).call("ask_user_question").result(5).next_step().reply(8).end()
     log.start().work(think=9)
-    cvp("replay", tmp_path, "--out", out := tmp_path / "new/rows.csv", "--events", events := tmp_path / "events.csv")
+    call("replay", tmp_path, "--out", out := tmp_path / "new/rows.csv", "--events", events := tmp_path / "events.csv")
     header, *rows = csv.reader(out.read_text().splitlines())
-    assert ",".join(header) == "session,turn,time_ms,remaining_s,lower_s,upper_s,progress,confidence"
+    assert ",".join(header) == "session,turn,time_ms,remaining_s,lower_s,upper_s,progress,confidence,done_1m,done_5m"
     assert [(row[0], row[1], int(row[2]) - T0, bool(row[3])) for row in rows] == [
         ("'=cmd|x", turn, time_ms, time_ms != 10_000)
         for turn, time_ms in [("1", 5000), ("1", 10_000), ("1", 15_000), ("2", 25_000), ("2", 30_000)]
     ]
+    assert {len(row) for row in rows} == {len(header)}
+    assert all(0 < float(row[-2]) <= float(row[-1]) <= 1 for row in rows if row[3])
     assert events.read_text() == "time_ms,event\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(["--events", "rows.csv"], "both name"), (["--events", "."], "is a folder"), (["--every", "nan"], "not a number")],
+)
+def test_a_mistake_leaves_the_earlier_rows(options, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Log("home").whole_turn()
+    (tmp_path / "rows.csv").write_text("earlier")
+    assert cause in call("replay", "home", "--out", "rows.csv", *options, code=2 if "nan" in options else 1).output
+    assert (tmp_path / "rows.csv").read_text() == "earlier"
