@@ -1,12 +1,12 @@
 """How the service is to run."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
-from cvp_exporter.learning.schedule import COOL_DOWN_S
-from cvp_exporter.sources.dsh.liveness import LockMode
+from cvp_exporter.learning.policy import COOL_DOWN_S
+from cvp_exporter.sources.endings import LockMode
+from cvp_exporter.sources.selection import Selection
 
 
 class EstimateSettings(Struct, frozen=True):
@@ -17,7 +17,7 @@ class EstimateSettings(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
-    homes: Sequence[Path]
+    selection: Selection
     state_dir: Path | None  # None keeps all in memory, and rebuilds nothing
     model_dir: Path | None = None
     locks: LockMode = "auto"
@@ -28,4 +28,5 @@ class Settings(Struct, frozen=True):
     capture: bool = False
     time_scale: float = 1  # real seconds that one second of the logs stands for; only the demo changes it
     simulated: bool = False
+    price_file: Path | None = None
     estimate: EstimateSettings | None = None

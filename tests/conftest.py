@@ -8,7 +8,7 @@ from tests.support.logs import FIXTURES
 from tests.support.rig import Rig
 from tests.support.sink import Sink
 
-# A long search: FUZZ_EXAMPLES=20000 make test ARGS="tests/dsh/test_fuzz.py --timeout=0"
+# A long search: FUZZ_EXAMPLES=20000 make test ARGS="-k fuzz --timeout=0"
 examples = int(os.environ.get("FUZZ_EXAMPLES", 0))
 settings.register_profile(
     "seeded",
@@ -30,9 +30,12 @@ def _isolated(tmp_path_factory):
     """No test may reach the developer's own logs, state or backend."""
     folder = tmp_path_factory.mktemp("user")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("OTEL_", "CVP_"))]:
+        for name in [name for name in os.environ if name.startswith(("OTEL_", "CVP_", "XDG_"))]:
             patch.delenv(name)
+        patch.setenv("HOME", str(folder))
         patch.setenv("DSH_HOME", str(folder / "dsh"))
+        patch.setenv("CLAUDE_CONFIG_DIR", str(folder / "claude"))
+        patch.setenv("CODEX_HOME", str(folder / "codex"))
         patch.setenv("CVP_STATE_DIR", str(folder / "state"))
         patch.setenv("CVP_LISTEN", "127.0.0.1:0")
         patch.setenv("no_proxy", "127.0.0.1")

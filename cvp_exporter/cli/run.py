@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 from typing import Any
 
 import click
@@ -10,10 +9,11 @@ from cvp_exporter.clock import wall_clock
 
 
 @click.command("run")
-@options.homes
+@options.selection
 @options.listen
 @options.state_dir
 @options.model
+@options.prices
 @options.locks
 @options.rebuild
 @option("--cool-down", type=click.FloatRange(0), default=3600, metavar="SECONDS", help="Least time between rebuilds.")
@@ -26,8 +26,8 @@ from cvp_exporter.clock import wall_clock
 @option("--llm-url", metavar="URL", help="Send each prompt's start to this OpenAI-compatible API for a size estimate.")
 @option("--llm-model", metavar="NAME", help="The model to ask. Its key is read from CVP_LLM_API_KEY.")
 @option("--llm-weight", type=click.FloatRange(0, 1), default=0, help="The estimate's share of the forecast.")
-def command(homes: list[Path], **given: Any) -> None:
-    """Watch dsh homes; serve gauges and the live page; send spans."""
+def command(**given: Any) -> None:
+    """Watch agents' logs; serve gauges and the live page; send spans."""
     started_ms = wall_clock()
     if bool(given["llm_url"]) != bool(given["llm_model"]):
         raise click.UsageError("--llm-url and --llm-model go together.")
@@ -40,7 +40,7 @@ def command(homes: list[Path], **given: Any) -> None:
         given["llm_url"], given["llm_model"], os.environ.get("CVP_LLM_API_KEY"), given["llm_weight"]
     )
     settings = Settings(
-        homes,
+        given["selection"],
         given["state_dir"],
         given["model_dir"],
         locks=given["locks"],
@@ -48,6 +48,7 @@ def command(homes: list[Path], **given: Any) -> None:
         rebuild=given["rebuild"],
         cool_down_s=given["cool_down"],
         show_titles=given["show_titles"],
+        price_file=given["price_file"],
         capture=captures_content(),
         estimate=estimate if given["llm_url"] else None,
     )

@@ -18,12 +18,11 @@ from cvp_exporter.offline.play import play
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.catalog import Catalog
 from cvp_exporter.sources.folding import FoldedLog
-from cvp_exporter.sources.followers import fault
+from cvp_exporter.sources.faults import fault
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.store.history import History
 from cvp_exporter.store.learned import Learned
-from cvp_exporter.store.marks import TurnMarks
 from cvp_exporter.turns.fold import Context
 from cvp_exporter.turns.state import Turn
 
@@ -44,7 +43,6 @@ class CatchUp(Observer):
         lessons: Lessons,
         lengths: CallLengths,
         learned: Learned,
-        marks: TurnMarks,
         history: History,
         archive: Archive,
         board: Board,
@@ -52,7 +50,7 @@ class CatchUp(Observer):
         report: Report,
     ) -> None:
         self._catalog, self._context, self._lessons, self._lengths = catalog, context, lessons, lengths
-        self._learned, self._marks, self._history, self._archive = learned, marks, history, archive
+        self._learned, self._history, self._archive = learned, history, archive
         self._board, self._clock, self._report = board, clock, report
         self._places: set[str] = set()
         self._noticed_ms = 0
@@ -87,7 +85,7 @@ class CatchUp(Observer):
             first, lessons.catching_up, lessons.changed = not learner.examples, True, True
             sessions = sorted((each[1:] for each in self._sessions.values()), key=lambda pair: pair[0].created_ms)
             timeline = Timeline(learner.forecaster, self, context=self._context, lengths=self._lengths, served=False)
-            yield from play(timeline, sessions, self._report, lambda turn: turn.uid in wanted, isolate=True)
+            yield from play(timeline, sessions, self._report, lambda turn: turn.uid in wanted)
             log.info("Learned from %d earlier turns", len(wanted))
             learner.caught_up(first)
         self._sessions.clear()

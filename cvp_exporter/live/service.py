@@ -67,7 +67,8 @@ class Service:
     def step(self) -> bool:
         """One round. True if there is more to do at once."""
         watch, dispatch = self.watch, self.dispatch
-        changed, polled = watch.look([self._touched.popleft() for _ in range(len(self._touched))])
+        touched = [self._touched.popleft() for _ in range(len(self._touched))]
+        changed, polled = watch.look(touched, watched=self._watcher is not None and self._watcher.complete)
         dispatch.followers.notice(changed)
         if not watch.board.ready:
             return True

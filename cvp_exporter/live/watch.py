@@ -41,8 +41,11 @@ class Watch:
         logs = self.catalog.logs
         self.tracker.followers.notice(heapq.nlargest(LATEST_SESSIONS, logs, key=lambda place: logs[place].mtime_ns))
 
-    def look(self, touched: Iterable[str] = ()) -> tuple[set[str], bool]:
-        """One round, given the paths of file events. Returns the places that changed, and whether it polled."""
+    def look(self, touched: Iterable[str] = (), watched: bool = False) -> tuple[set[str], bool]:
+        """One round, given the paths of file events, and whether every change raises one.
+
+        Returns the places that changed, and whether it polled.
+        """
         self._newness.read_clock()
         self.board.beat_s = time.monotonic()
         now_ms, tracker = self._clock.steady_ms(), self.tracker
@@ -50,7 +53,7 @@ class Watch:
         if polling := now_ms >= self.poll_at_ms and self.board.ready:
             self._polled_ms, self.poll_at_ms = now_ms, now_ms + POLL_MS
             self._endings.look_again()
-            changed |= self.catalog.poll(tracker.live_places())
+            changed |= self.catalog.poll(tracker.live_places(), watched=watched)
         tracker.notice(changed)
         tracker.read(time.monotonic() + READ_S)
         if polling:

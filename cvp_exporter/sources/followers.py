@@ -1,7 +1,6 @@
 """Follow the logs that change, each file on its own, and tell when an open turn is over."""
 
 import os
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
@@ -9,7 +8,8 @@ from typing import Generic, Protocol, TypeVar
 from cvp_exporter.clock import Clock
 from cvp_exporter.sources.catalog import Catalog
 from cvp_exporter.sources.endings import Endings, Fate
-from cvp_exporter.sources.problems import Problem, ProblemKind, Report
+from cvp_exporter.sources.faults import fault
+from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import Holder, LogFile
 from cvp_exporter.sources.reader import LogReader
 from cvp_exporter.turns.clock import ABANDONED_MS
@@ -178,11 +178,3 @@ class Followers(Generic[R]):
     def _forget(self, place: str) -> None:
         if (followed := self.following.pop(place, None)) is not None:
             self._forgotten(followed.reading)
-
-
-def fault(path: str, error: Exception) -> Problem:
-    """Where it was raised, but not its message, which may quote the log."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"{os.path.basename(frame.filename)}:{frame.lineno}"
-    cause = f"skipped because of a fault in cvp-exporter ({type(error).__name__} at {where}); please report it"
-    return Problem(path, ProblemKind.INTERNAL, cause)

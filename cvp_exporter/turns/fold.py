@@ -189,10 +189,11 @@ class SessionFold:
             return
         if self._compaction is not None:
             self._end_compaction(turn.last_ms, INTERRUPTED)
-        if step.presumed and not (step.attempts or step.calls):
+        if step.presumed and step.reply is None and not step.calls:
             turn.step = None
             turn.notes += step.notes
             for call in step.model_calls:
+                call.step_key = f"{step.key}/"
                 self._finished(LooseCall(self.session, turn, call))
             return
         if step.request_start_ms is not None:

@@ -85,13 +85,14 @@ class ModelCall(Struct, eq=False, gc=False):
     response_model: str = ""
     id: str = ""  # of the answer or the aside, where the source has one
     cost_usd: float | None = None  # None without a price
+    step_key: str = ""  # of an attempt whose step came to nothing
 
     @property
     def key(self) -> str:
         """Unique in its step."""
         if self.compaction_id is not None:
             return f"compaction/{self.compaction_id or self.start_ms}"
-        return f"chat/{self.attempt}" if self.attempt else f"aside/{self.id}"
+        return f"chat/{self.step_key}{self.attempt}" if self.attempt else f"aside/{self.id}"
 
     @property
     def was_cut_off(self) -> bool:
@@ -205,7 +206,9 @@ class Turn(Struct, eq=False):
             return Phase.STALLED
         if self.step is None:
             return Phase.PREPARING
-        return Phase.THINKING if self.step.reply is None and not self.step.running else Phase.TOOL
+        step = self.step
+        calls_to_come = step.reply is not None and step.reply.requested_calls > len(step.calls)
+        return Phase.TOOL if step.running or calls_to_come else Phase.THINKING
 
 
 class LooseCall(Struct, frozen=True):

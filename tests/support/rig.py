@@ -1,73 +1,82 @@
 """The service in this process, on a clock that the test moves."""
 
-import time
 from contextlib import ExitStack
+from functools import cache
+from random import Random
 
-from opentelemetry.sdk.resources import Resource
 from prometheus_client import generate_latest
 
-from cvp_exporter.live.service import Service
+from cvp_exporter.factory import Machine, Parts
+from cvp_exporter.forecast.model import Model
 from cvp_exporter.settings import Settings
+from cvp_exporter.sources.locks import Locks
+from cvp_exporter.sources.selection import Selection
 from cvp_exporter.store.state import open_state
-from cvp_exporter.telemetry.otlp import Answer, Verdict
 from tests.support.logs import T0
-from tests.support.programs import Scrape, until
+from tests.support.programs import Scrape
+from tests.support.sink import FakeBackend
+
+load_model = cache(Model.load)
 
 
-class Backend:
-    def __init__(self):
-        self.spans, self.requests = [], 0
-        self.judge = lambda spans: Verdict.ACCEPTED
-
-    def send(self, spans):
-        self.requests += 1
-        if (verdict := self.judge(spans)) is Verdict.ACCEPTED:
-            self.spans += spans
-        return Answer(verdict, str(verdict))
-
-    def named(self, prefix):
-        return [span for span in self.spans if span.name.startswith(prefix)]
-
+class Backend(FakeBackend):
     @property
     def repeats(self):
-        return len(self.spans) - len({span.context.span_id for span in self.spans})
+        return len(self.spans) - len({span.span_id for span in self.spans})
 
 
 class Rig:
+    """It is also the service's clock: `now_ms` is the wall clock, and moving it lets time pass."""
+
     def __init__(self, folder):
         self.home, self.state_dir = folder / "dsh", folder / "state"
-        self.backend, self.now_ms = Backend(), T0
+        self.backend, self.now_ms, self.locks = Backend(), T0, Locks
         self.service = None
+        self._stepped_ms = 0
         self._stack = ExitStack()
 
-    def start(self, at=None, homes=None, sends=True, **settings):
-        self.now_ms = at or self.now_ms
+    def wall_ms(self):
+        return self.now_ms
+
+    def steady_ms(self):
+        return self.now_ms - self._stepped_ms
+
+    def beat(self):
+        pass
+
+    def start(self, at=None, homes=None, sends=True, agents=(), **settings):
+        self.now_ms, self._stepped_ms = at or self.now_ms, 0
         self.state = self._stack.enter_context(open_state(self.state_dir))
-        settings = Settings(homes or [self.home], self.state_dir, **{"file_events": False, "rebuild": False} | settings)
-        backend = self.backend if sends else None
-        self.service = Service(settings, self.state, backend, Resource({}), lambda: self.now_ms)
-        until(lambda: not self.settle().service.board.status.warming_up, pause=0.01)
-        return self
+        selection = Selection([self.home] if homes is None else homes, agents)
+        settings = Settings(selection, self.state_dir, **{"file_events": False, "rebuild": False} | settings)
+        machine = Machine(self, self.locks, spawn=lambda work: work(), random=Random(0), load_model=load_model)
+        self.parts = Parts(settings, self.state, machine, self.now_ms)
+        self.service = self.parts.service(self.backend if sends else None)
+        self.board, self.learner, self.history = self.parts.board, self.parts.learner, self.parts.history
+        return self.settle().at(self.now_ms)
 
     def settle(self):
-        sender, more = self.service.courier.sender, True
-        while more:
-            requests, more = self.backend.requests, self.service.step()
-            while sender is not None and sender.busy:
-                time.sleep(0.0005)
-            more |= self.backend.requests > requests
+        while self.service.step():
+            pass
         return self
 
     def at(self, now_ms):
-        """Jump to an instant, as a machine that wakes would, and let every log be polled."""
-        self.now_ms = now_ms
-        self.service.poll_now()
+        """Let time pass up to an instant, and poll once."""
+        if now_ms < self.now_ms:
+            self.step_clock(now_ms - self.now_ms)
+        self.now_ms, self.service.watch.poll_at_ms = now_ms, 0
         return self.settle()
 
     def wait(self, seconds):
         """Let time pass, one poll after another."""
         for _ in range(seconds):
             self.at(self.now_ms + 1000)
+        return self
+
+    def step_clock(self, by_ms):
+        """Set the wall clock. A step forward is also what sleep looks like."""
+        self.now_ms += by_ms
+        self._stepped_ms += by_ms
         return self
 
     def stop(self):
@@ -81,7 +90,13 @@ class Rig:
         return self
 
     def scrape(self):
-        return Scrape(generate_latest(self.service.metrics.registry).decode())
+        return Scrape(generate_latest(self.parts.metrics.registry).decode())
 
     def view(self, id="s1"):
-        return next((view for view in self.service.board.sessions() if view.id == id), None)
+        return next((view for view in self.board.sessions() if view.id == id), None)
+
+    def transitions(self, session=None):
+        return [each for _, each in self.board.feed.after(0) if session in (None, each.session)]
+
+    def kinds(self, session=None):
+        return [str(each.kind) for each in self.transitions(session)]
