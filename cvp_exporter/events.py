@@ -208,6 +208,7 @@ class ToolStarted(Event, frozen=True):
     known: bool = False  # the agent has this tool built in, or offered it
     label: str = ""  # text: what the model says that the call is for
     began_ms: int | None = None  # for a call that is logged only after it began
+    incidental: bool = False  # nested, in a format that logs only some such calls, so reports count its parent alone
 
 
 class ToolEnded(Event, frozen=True):

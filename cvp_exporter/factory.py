@@ -52,7 +52,6 @@ from cvp_exporter.views.sessions import Status
 from cvp_exporter.views.transitions import Feed
 
 
-
 class Machine(Struct, frozen=True):
     """What the parts get from the outside world, besides files and the backend."""
 
@@ -190,7 +189,9 @@ class Parts:
 
     def _learner(self, model: Model) -> Learner:
         settings = self._settings
-        return Learner(model, Forecaster(model, settings.time_scale, settings.estimate.weight if settings.estimate else 0))
+        return Learner(
+            model, Forecaster(model, settings.time_scale, settings.estimate.weight if settings.estimate else 0)
+        )
 
     def _route(self, backend: Backend, wake: threading.Event) -> Route:
         settings, outbox = self._settings, Outbox(backend, clock=self._steady_s, random=self._machine.random)

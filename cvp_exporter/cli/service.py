@@ -83,7 +83,7 @@ def _url_of(listener: socket.socket, tls: bool) -> str:
 
 def _leave_address(folder: Path, url: str, instance: str, access: Access) -> None:
     """By this file `top`, `status` and `wait` find their user's own exporter."""
-    certificate = access.certificate and str(access.certificate.absolute())
+    certificate = access.tls_cert and str(access.tls_cert.absolute())
     address = {"url": url, "pid": os.getpid(), "instance": instance, "token": access.token, "certificate": certificate}
     draft = folder / f"{ADDRESS_FILE}.new"
     with suppress(OSError):  # on a full disk they read the logs themselves

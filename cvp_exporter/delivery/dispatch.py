@@ -70,7 +70,11 @@ class Dispatch:
         self.waiting_spans = 0
         self._catalog, self._context, self._writes, self._marks = catalog, context, writes, marks
         self._route, self._served, self._clock, self._report = route, served, clock, report
-        self._ledger, self._settled, self._baseline = Ledger(Sent(writes)), Settled(writes, "delivery"), Baseline(writes)
+        self._ledger, self._settled, self._baseline = (
+            Ledger(Sent(writes)),
+            Settled(writes, "delivery"),
+            Baseline(writes),
+        )
         self._parents = Parents(self._locate_parent, context)
         self._in_flight: list[tuple[Claim, list[Span]]] = []
         self._read_through: dict[str, LogFile] = {}

@@ -11,7 +11,7 @@ from zlib import crc32
 from msgspec import Struct, structs
 
 from cvp_exporter.events import EndReason
-from cvp_exporter.store.database import row_id
+from cvp_exporter.store.digests import row_id
 from cvp_exporter.store.sent import Ending, Entry, Piece, Sent, SentByNumber, Totals
 from cvp_exporter.turns.state import Finished, LooseCall, ModelCall, Step, Turn
 
@@ -82,7 +82,9 @@ class Ledger:
 
     def _book(self, uid: str, session_key: str) -> _Book:
         book = self._books.pop(uid, None) or _Book(uid, self._sent.entries(uid), self._sent.by_number(session_key))
-        if len(self._books) >= KEPT_BOOKS and (idle := next((b for b in self._books.values() if not b.in_flight), None)):
+        if len(self._books) >= KEPT_BOOKS and (
+            idle := next((b for b in self._books.values() if not b.in_flight), None)
+        ):
             del self._books[idle.uid]
         self._books[uid] = book
         return book

@@ -30,7 +30,7 @@ class Parents:
         """Yields None while it reads, and last the answer."""
         if not (child.subagent and child.parent_id and (log := self._locate(child, child_log))):
             return
-        parent = self._known[log.path] = self._known.pop(log.path, None) or _Parent(log)
+        parent = self._known[log.path] = self._known.pop(log.path) if log.path in self._known else _Parent(log)
         if len(self._known) > KEPT_PARENTS:
             del self._known[next(iter(self._known))]
         while (events := parent.reader.read()) is not None:

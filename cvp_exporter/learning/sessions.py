@@ -106,7 +106,7 @@ class Family:
 
 
 def set_pause(turn: Turn, among: set[Wait], wait: Wait | None, at_ms: int) -> None:
-    """Begin or end a wait that is known from outside the turn's log. `among` are the kinds that this knowledge covers."""
+    """Begin or end a wait that is known from outside the turn's log. `among` are the kinds that this covers."""
     standing = next((pause for pause in turn.pauses if pause.end_ms == NEVER and pause.wait in among), None)
     if standing is not None and wait is None:
         standing.end_ms = max(at_ms, standing.start_ms)

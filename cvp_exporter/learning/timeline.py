@@ -76,7 +76,7 @@ class Timeline:
                     self._forecaster.ask(session.track, turn.last_ms, remember=True)
 
     def stir(self, session: Session, now_ms: int) -> None:
-        """After any change to a turn: share its waits, and take up its ticks and its ancestors' if those had stopped."""
+        """After any change to a turn: share its waits, and take up its ticks and its ancestors' if they stopped."""
         if not self.family.kin.has_relatives(session.info):
             return self._resume(session, now_ms)
         for each in session, *self.family.kin.ancestors(session.info):

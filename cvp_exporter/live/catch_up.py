@@ -17,8 +17,8 @@ from cvp_exporter.offline.archive import Archive
 from cvp_exporter.offline.play import play
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.catalog import Catalog
-from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.faults import fault
+from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.store.history import History

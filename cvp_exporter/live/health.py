@@ -48,7 +48,9 @@ class Health:
 
     def show_homes(self) -> None:
         missing = tuple(clean(home.name) for home in self._catalog.missing)
-        self._board.status = structs.replace(self._board.status, agents=tuple(self._catalog.agents), missing_homes=missing)
+        self._board.status = structs.replace(
+            self._board.status, agents=tuple(self._catalog.agents), missing_homes=missing
+        )
 
     def show(self, dispatch: Dispatch, file_events: bool) -> None:
         metrics = self._metrics

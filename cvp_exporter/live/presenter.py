@@ -118,7 +118,11 @@ class Presenter:
     def find_delegating(self) -> None:
         """An ending from before our start was held then too, if its subagents are at work."""
         for key, ending in self._endings.items():
-            if not ending.announced and self.announcer.subagents(ending.info) and not self.announcer.is_busy(ending.info):
+            if (
+                not ending.announced
+                and self.announcer.subagents(ending.info)
+                and not self.announcer.is_busy(ending.info)
+            ):
                 self._endings[key] = structs.replace(ending, announced=True)
                 self.announcer.ended(ending.info, ending.uid, ending.record, ending.view.title, self._clock.steady_ms())
 

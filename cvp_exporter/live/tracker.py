@@ -107,7 +107,8 @@ class Tracker(Observer):
         return [
             place
             for place, followed in self.followers.following.items()
-            if followed.open_turn is not None or (held and followed.reading.fold and followed.reading.fold.session.key in held)
+            if followed.open_turn is not None
+            or (held and followed.reading.fold and followed.reading.fold.session.key in held)
         ]
 
     def read(self, deadline_s: float) -> None:
@@ -218,7 +219,11 @@ class Tracker(Observer):
     def _find_parent(self, reading: _Reading, session: Session) -> None:
         """Its turn may be over, and so waiting for this one."""
         info = session.info
-        if info.subagent and info.parent_id and (log := self._catalog.find(info.agent, info.parent_id, reading.log.path)):
+        if (
+            info.subagent
+            and info.parent_id
+            and (log := self._catalog.find(info.agent, info.parent_id, reading.log.path))
+        ):
             self.followers.notice([log.place])
 
     def _align(self, session: Session, turn: Turn, fresh: bool) -> None:

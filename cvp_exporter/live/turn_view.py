@@ -31,7 +31,14 @@ def call_in_view(turn: Turn, lengths: CallLengths, now_ms: int) -> tuple[ToolCal
 
 
 def live_view(
-    session: Session, track: Track, *, phase: Phase, now_ms: int, lengths: CallLengths, subagents: int, title: str | None
+    session: Session,
+    track: Track,
+    *,
+    phase: Phase,
+    now_ms: int,
+    lengths: CallLengths,
+    subagents: int,
+    title: str | None,
 ) -> LiveView:
     turn, info, own_ms = track.turn, session.info, max(now_ms - session.offset_ms, track.turn.last_ms)
     heard_ms = min(max(session.heard_ms + turn.shift_ms, turn.last_ms), turn.last_ms + QUIET_ROWS_MS, own_ms)

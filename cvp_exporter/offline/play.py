@@ -26,7 +26,9 @@ def play(
     """
     sessions = list(sessions)
     paths = {id(info): log.path for info, log in sessions}
-    return play_events(timeline, merged(sessions, report), wanted, lambda info, error: report(fault(paths[id(info)], error)))
+    return play_events(
+        timeline, merged(sessions, report), wanted, lambda info, error: report(fault(paths[id(info)], error))
+    )
 
 
 def play_events(

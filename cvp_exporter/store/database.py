@@ -7,7 +7,6 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from hashlib import blake2b
 from pathlib import Path
 from typing import TypeVar
 
@@ -30,15 +29,6 @@ class DamagedStateError(Exception):
 
 
 FAILURES = sqlite3.Error, DamagedStateError, msgspec.DecodeError
-
-
-def digest(path: str) -> str:
-    """State names files without holding their paths."""
-    return blake2b(os.fsencode(path), digest_size=10).hexdigest()
-
-
-def row_id(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 def read_setting(db: sqlite3.Connection, name: str, kind: type[T]) -> T | None:

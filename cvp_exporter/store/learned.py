@@ -1,4 +1,4 @@
-"""What has been learned. It is a cache: under other features or another base model, it is learned again from the logs."""
+"""What has been learned. It is a cache: under other features or another base model, the logs are read again."""
 
 import sqlite3
 from collections.abc import Iterable
@@ -7,7 +7,8 @@ from contextlib import suppress
 from msgspec import DecodeError, Struct, msgpack
 
 from cvp_exporter.learning.outcome import Example
-from cvp_exporter.store.database import read_setting, row_id
+from cvp_exporter.store.database import read_setting
+from cvp_exporter.store.digests import row_id
 from cvp_exporter.store.marks import Settled
 from cvp_exporter.store.writes import Writes
 
@@ -63,7 +64,11 @@ class Learned:
     def save(self, learner: bytes, call_lengths: bytes, lessons: Iterable[Lesson], kept_examples: int) -> None:
         """The marks and what was learned from those turns are committed together."""
         put = self._writes.put
-        put("learned", "REPLACE INTO settings VALUES ('learned', ?)", msgpack.encode(Saved(self._key, learner, call_lengths)))
+        put(
+            "learned",
+            "REPLACE INTO settings VALUES ('learned', ?)",
+            msgpack.encode(Saved(self._key, learner, call_lengths)),
+        )
         for lesson in lessons:
             turn = row_id(lesson.uid)
             put(("learned", turn), "REPLACE INTO learned_turns VALUES (?, ?)", turn, lesson.ended_ms)

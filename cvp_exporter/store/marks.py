@@ -7,7 +7,8 @@ from msgspec import DecodeError, Struct, msgpack, structs
 
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.sources.reader import BOOKMARK_FROM_BYTES, Bookmark
-from cvp_exporter.store.database import digest, read_setting, row_id
+from cvp_exporter.store.database import read_setting
+from cvp_exporter.store.digests import digest, row_id
 from cvp_exporter.store.writes import Writes
 from cvp_exporter.turns.state import Turn
 

@@ -88,7 +88,9 @@ def _format_2(db: sqlite3.Connection) -> None:
             published_gain REAL NOT NULL
         )""",
     )
-    for session, created_ms, turn, record in db.execute("SELECT session, created_ms, turn, record FROM turns").fetchall():
+    for session, created_ms, turn, record in db.execute(
+        "SELECT session, created_ms, turn, record FROM turns"
+    ).fetchall():
         start_ms = msgpack.decode(record, type=_Record1).started_ms
         db.execute("REPLACE INTO turn_keys VALUES (?, ?)", (f"{session}@{created_ms}/{turn}", start_ms))
     for (value,) in db.execute("SELECT value FROM settings WHERE name = 'bookmarks'").fetchall():

@@ -3,7 +3,7 @@
 from msgspec import Struct, msgpack
 
 from cvp_exporter.events import EndReason
-from cvp_exporter.store.database import row_id
+from cvp_exporter.store.digests import row_id
 from cvp_exporter.store.writes import Writes
 
 
@@ -72,7 +72,9 @@ class Sent:
 
     def put(self, uid: str, number: int, entry: Entry) -> None:
         turn = row_id(uid)
-        self._writes.put(("sent", turn, number), "REPLACE INTO sent VALUES (?, ?, ?)", turn, number, msgpack.encode(entry))
+        self._writes.put(
+            ("sent", turn, number), "REPLACE INTO sent VALUES (?, ?, ?)", turn, number, msgpack.encode(entry)
+        )
 
     def by_number(self, session_key: str) -> SentByNumber | None:
         rows = self._writes.read("SELECT * FROM sent_by_number WHERE session = ?", session_key)

@@ -24,8 +24,10 @@ class Kin(Generic[T]):
 
     def remove(self, session: SessionInfo, member: T) -> None:
         for index, name in (self._by_id, (session.agent, session.id)), (self._by_parent, _parent(session)):
-            if name in index and index[name].pop(member, None) and not index[name]:
-                del index[name]
+            if member in index.get(name, ()):
+                del index[name][member]
+                if not index[name]:
+                    del index[name]
 
     def has_relatives(self, session: SessionInfo) -> bool:
         return session.subagent or (session.agent, session.id) in self._by_parent

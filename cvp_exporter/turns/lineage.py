@@ -35,7 +35,7 @@ class Delegations:
             self._named.update((event.child_id, call.ref) for call in self._open() if call.call_id == event.call_id)
 
     def find(self, child: SessionInfo, label: str) -> CallRef | None:
-        """The call that is named; else the only one, or the only one so labelled, that was open at the child's birth."""
+        """The call that is named; else the only one, or the only one so labelled, open at the child's birth."""
         if child.id in self._named:
             return self._named[child.id]
         taken = set(self._named.values())
