@@ -1,43 +1,74 @@
+from __future__ import annotations
+
+import os
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from cvp_exporter.cli import options
 from cvp_exporter.errors import UserError
+from cvp_exporter.usage import period
+
+if TYPE_CHECKING:
+    from cvp_exporter.delivery.backfill import Backfill
+    from cvp_exporter.delivery.outbox import Outbox
+    from cvp_exporter.sources.endings import LockMode
+    from cvp_exporter.sources.selection import Selection
+
+RUN_AGAIN = "Running this again is safe: span ids are stable."
 
 
 @click.command("backfill")
-@options.homes
+@options.selection
+@options.option("--since", metavar="WHEN", help=f"Only turns that began then or later: {period.FORMS}.")
+@options.prices
 @options.locks
-def command(homes: list[Path], locks: Any) -> None:
+def command(selection: Selection, since: str | None, price_file: Path | None, locks: LockMode) -> None:
     """Send past turns as spans, then exit."""
-    from cvp_exporter.telemetry import environment
-
-    if not environment.sends_spans():
-        raise UserError("There is nowhere to send spans. Set OTEL_EXPORTER_OTLP_ENDPOINT, as in http://localhost:4318.")
-    environment.uses_grpc("TRACES")
-    from cvp_exporter.cli.progress import progress_bar
+    from cvp_exporter.cli.output import say_left_open
+    from cvp_exporter.cli.stopping import ENDING, Stopped, handling, stop
+    from cvp_exporter.clock import wall_clock
     from cvp_exporter.delivery.backfill import Backfill
-    from cvp_exporter.sources.problems import ProblemLog
+    from cvp_exporter.delivery.parcels import Options
+    from cvp_exporter.sources.problems import ProblemKind, ProblemLog
+    from cvp_exporter.telemetry import environment
+    from cvp_exporter.usage.prices import Prices
 
-    backfill = Backfill(homes, locks, environment.captures_content(), report := ProblemLog())
-    steps = backfill.run()
-    next(steps)  # forking comes before the bar starts its thread
-    with progress_bar() as bar:
-        task = bar.add_task("Sending", total=backfill.size)
-        for size in steps:
-            bar.advance(task, size)
-    tally = backfill.tally
-    if tally.gave_up:
-        raise UserError(
-            f"The OTLP backend stopped taking spans ({tally.gave_up}) after {tally.accepted}. Check the endpoint and "
-            "its token, then run this again: span ids are stable."
-        )
-    click.echo(f"Sent {tally.accepted} spans of {tally.turns} turns.")
-    if tally.running:
-        click.echo(f"{tally.running} turns may still be running, so only their finished steps were sent.")
+    environment.require_span_endpoint()
+    chosen = Options(
+        locks=locks,
+        captured=environment.captured(filter(selection.shares_text, selection.agent_names)),
+        price=Prices(price_file),
+        since_ms=None if since is None else period.since_ms(since, wall_clock()),
+    )
+    try:
+        with handling(ENDING, stop):
+            outbox = _send(backfill := Backfill(selection, chosen, report := ProblemLog()))
+    except Stopped as stopped:
+        click.echo(f"Stopped before all was sent. {RUN_AGAIN}", err=True)
+        os._exit(stopped.exit_status)  # the pool's thread may wait for ever for the rest of a killed worker's result
+    if backfill.tally.gave_up and outbox.problem is not None:
+        taken = f"took {outbox.accepted} spans and then no more" if outbox.accepted else "takes no spans"
+        raise UserError(f"The OTLP backend {taken} ({outbox.problem.advice}). {RUN_AGAIN}")
+    click.echo(f"Sent {outbox.accepted} spans of {backfill.tally.turns} turns.")
+    say_left_open(backfill.tally.left_open)
     if report.seen:
         click.echo(f"{len({path for path, _ in report.seen})} logs had problems; see above.", err=True)
-    if tally.dropped:
-        raise UserError(f"The backend refused {tally.dropped} spans for good.")
+    if outbox.dropped:
+        raise UserError(f"The backend refused {outbox.dropped} spans for good.")
+    if any(kind is ProblemKind.INTERNAL for _, kind in report.seen):
+        raise UserError("Some spans could not be made, through a fault of this program. Please report it.")
+
+
+def _send(backfill: Backfill) -> Outbox:
+    with backfill.reading() as loads:
+        # The workers read while this process imports.
+        from cvp_exporter.cli.progress import progress_bar_if_watched
+        from cvp_exporter.delivery.outbox import Outbox
+        from cvp_exporter.telemetry.otlp import OtlpBackend
+
+        with closing(OtlpBackend()) as backend, progress_bar_if_watched("Sending", backfill.size) as advance:
+            backfill.send(loads, outbox := Outbox(backend), advance)
+    return outbox

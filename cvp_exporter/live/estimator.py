@@ -5,6 +5,7 @@ import re
 import threading
 import time
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import msgspec
 import requests
@@ -68,7 +69,7 @@ class Estimator:
         try:
             response = requests.post(
                 self._url,
-                json={"model": settings.model, "messages": messages, "max_tokens": 200},
+                json={"model": settings.model, "messages": messages, "max_tokens": 200} | _without_thinking(settings),
                 headers={"Authorization": f"Bearer {settings.api_key}"} if settings.api_key else {},
                 timeout=TIMEOUT_S,
                 allow_redirects=False,
@@ -90,3 +91,10 @@ class Estimator:
                 )
         finally:
             self._slots.release()
+
+
+def _without_thinking(settings: EstimateSettings) -> dict[str, object]:
+    """DeepSeek's models think unless told not to, which outlasts the time-out. Others may refuse the field."""
+    host = urlsplit(settings.url).hostname or ""
+    is_deepseek = f".{host}".endswith(".deepseek.com") or settings.model.lower().startswith("deepseek")
+    return {"thinking": {"type": "disabled"}} if is_deepseek else {}

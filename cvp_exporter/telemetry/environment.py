@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -41,8 +42,19 @@ def _exporters(signal: Signal, default: str) -> list[str]:
     return [name.strip().lower() for name in (os.environ.get(f"OTEL_{signal}_EXPORTER") or default).split(",")]
 
 
+def spans_are_switched_off() -> bool:
+    return "otlp" not in _exporters("TRACES", "otlp")
+
+
 def sends_spans() -> bool:
-    return "otlp" in _exporters("TRACES", "otlp") and bool(setting("TRACES", "ENDPOINT").value)
+    return not spans_are_switched_off() and bool(setting("TRACES", "ENDPOINT").value)
+
+
+def require_span_endpoint() -> None:
+    if spans_are_switched_off():
+        raise UserError("OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER has switched spans off.")
+    if not sends_spans():
+        raise UserError("There is nowhere to send spans. Set OTEL_EXPORTER_OTLP_ENDPOINT, as in http://localhost:4318.")
 
 
 def pushes_metrics() -> bool:
@@ -97,6 +109,11 @@ def tls_file(signal: Signal, name: str) -> Path | None:
     if not os.access(found.value, os.R_OK):
         raise UserError(f"the certificate or key file {found.value} of {found.variable} is missing or unreadable")
     return Path(found.value)
+
+
+def captured(agents: Iterable[str]) -> frozenset[str]:
+    """Those agents, if content goes on spans at all."""
+    return frozenset(agents if captures_content() else ())
 
 
 def captures_content() -> bool:

@@ -1,0 +1,99 @@
+"""Turn stored logs into spans, a parcel of sessions at a time. This is the part of a backfill that workers share."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from cvp_exporter.delivery.parents import Parents
+from cvp_exporter.events import Detail, SessionInfo
+from cvp_exporter.sources.endings import Endings, LockMode
+from cvp_exporter.sources.folding import FoldedLog
+from cvp_exporter.sources.problems import Problem, ProblemKind
+from cvp_exporter.sources.protocol import LogFile
+from cvp_exporter.telemetry.encoding import Span
+from cvp_exporter.telemetry.spans import SpanBuilder
+from cvp_exporter.turns.calls import Price
+from cvp_exporter.turns.fold import Context
+from cvp_exporter.turns.lineage import CallRef
+from cvp_exporter.turns.state import Finished, LooseCall, Turn
+
+LOAD_SPANS = 2000
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    locks: LockMode
+    captured: frozenset[str]  # the agents whose content goes on spans
+    price: Price
+    since_ms: int | None = None  # only turns that began then or later
+
+
+class Stored(Struct, frozen=True):
+    """A session's logs. Copies may have gone separate ways, so all are read: first the one that reaches furthest."""
+
+    session: SessionInfo
+    copies: list[LogFile]
+    parent: LogFile | None
+
+    @property
+    def size(self) -> int:
+        return sum(log.size for log in self.copies)
+
+
+class Load(Struct):
+    spans: list[Span] = []
+    turn_spans: list[int] = []  # the ids of those among them that are turns
+    left_open: int = 0
+    problems: list[Problem] = []
+    read_bytes: int = 0
+
+
+def loads_of(parcel: Sequence[Stored], options: Options, now_ms: int) -> Iterator[Load]:
+    builder, endings = SpanBuilder(options.captured.__contains__), Endings(options.locks)
+    parent_logs = {stored.session.key: stored.parent for stored in parcel}
+    parents = Parents(lambda child, _: parent_logs.get(child.key), Context())
+    load, problems = Load(), list[Problem]()
+    for stored in parcel:
+        context = _context(options.price)
+        for log in stored.copies:
+            detail = Detail.CONTENT if log.agent in options.captured else Detail.FACTS
+            try:
+                folded = FoldedLog(log, problems.append, detail, context)
+                for record in folded.to_end(endings, now_ms):
+                    if options.since_ms is None or _start_ms(record) >= options.since_ms:
+                        load.spans += builder.build(record, None, started_by(record, folded, parents))
+                        if type(record) is Turn:
+                            load.turn_spans.append(load.spans[-1].span_id)
+                    if len(load.spans) >= LOAD_SPANS:
+                        yield load
+                        load = Load()
+                if (turn := folded.open_turn) is not None and log is stored.copies[0]:
+                    load.left_open += options.since_ms is None or turn.start_ms >= options.since_ms
+            except Exception as error:
+                problems.append(internal_problem(log, error))
+        load.read_bytes += stored.size
+    load.problems = problems
+    yield load
+
+
+def started_by(record: Finished, folded: FoldedLog, parents: Parents) -> CallRef | None:
+    """The parent's call, if the record is a subagent's turn."""
+    found = None
+    if type(record) is Turn and folded.fold is not None:
+        *_, found = None, *parents.search(record.session, folded.fold.label, folded.log)
+    return found
+
+
+def internal_problem(log: LogFile, error: Exception) -> Problem:
+    return Problem(log.path, ProblemKind.INTERNAL, f"its spans could not be made ({type(error).__name__})")
+
+
+def _context(price: Price) -> Context:
+    """For the copies of one session, in which different turns may bear the same number."""
+    starts_ms: dict[str, int] = {}
+    return Context(price=price, is_first=lambda key, start_ms: starts_ms.setdefault(key, start_ms) == start_ms)
+
+
+def _start_ms(record: Finished) -> int:
+    if isinstance(record, LooseCall):
+        return (record.turn or record.call).start_ms
+    return (record if isinstance(record, Turn) else record.turn).start_ms
