@@ -33,10 +33,10 @@ class Archive:
         yield from self._history.reprice()
         for each in unread(self._history, logs):
             for statements in read_log(each, self._context, self._endings, self._report):
-                while self._history.writes.failing:  # rows that pile up are dropped, and the log would pass as read
-                    yield None
                 self._history.put(statements)
                 yield None
+                if self._history.writes.failing:  # rows may have been dropped, so the log must not pass as read
+                    break
         self._history.end_abandoned(wall_clock())
 
 

@@ -132,7 +132,8 @@ def of_each_turn(writes: Writes, prices: Prices, turns: Sequence[int]) -> dict[i
 
 
 def add_up(rows: Sequence[Row]) -> Row:
-    total = Row(**{name: round(sum(getattr(row, name) for row in rows), 9) for name in FIGURES})
+    figures: dict[str, Any] = {name: round(sum(getattr(row, name) for row in rows), 9) for name in FIGURES}
+    total = Row(**figures)
     if 0 < total.unpriced_tokens == total.input_tokens + total.output_tokens:
         total.cost_usd = None
     return total

@@ -40,7 +40,7 @@ def _find(model: str) -> ModelInfo | None:
     """The log's provider is a name of the user's choosing, so the model's own name has to tell."""
     bare = model.rpartition("/")[2]
     guesses = [(bare, "aws")] if _BEDROCK.match(bare) else []
-    for name, provider in (*guesses, (model, None), (model, "openrouter"), (bare, None)):
+    for name, provider in (*guesses, (model, None), (bare, None), (model, "openrouter")):
         with suppress(LookupError):
             return calc_price(Usage(input_tokens=0, output_tokens=0), name, provider_id=provider).model
     return None

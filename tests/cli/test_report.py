@@ -107,7 +107,7 @@ def test_only_logs_that_changed_are_read_again(total, tmp_path, monkeypatch):
     logs = [Log(tmp_path / "dsh_home", name).whole_turn() for name in "abc"]
     assert total()["turns"] == 3
     opened, read = set(), LogReader.read
-    monkeypatch.setattr(LogReader, "read", lambda reader: opened.add(reader.path) or read(reader))
+    monkeypatch.setattr(LogReader, "read", lambda reader, *more: opened.add(reader.path) or read(reader, *more))
     logs[1].whole_turn()
     assert (total()["turns"], opened) == (4, {str(logs[1].path)})
 

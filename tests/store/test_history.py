@@ -124,7 +124,7 @@ def test_pages_hold_each_turn_once_while_turns_are_added(history, tmp_path):
     assert [record.turn for record in page.turns + last.turns] == [3, 3, 2, 2, 1, 1]
     assert len(set(page.turns + last.turns)) == 6
     assert last.next is None
-    middle = Scope(session="ab", since_ms=T0 + 30_000, until_ms=T0 + 60_000)
+    middle = Scope(session="ab", since_ms=T0 + 30_000, until_ms=T0 + 50_000)
     assert [(record.session, record.turn) for record in history.turns(middle).turns] == [("ab", 2)]
     assert (history.session_ids("ab", 5), history.session_ids("%", 5)) == (["ab", "abc"], [])
     with pytest.raises(UserError, match="cursor"):
