@@ -1,8 +1,9 @@
 """Bring stored history up to date with the logs, reading only what is new."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, msgpack
 
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.events import Detail
@@ -10,6 +11,7 @@ from cvp_exporter.sources.endings import Endings, Fate
 from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 from cvp_exporter.sources.protocol import LogFile
+from cvp_exporter.sources.reader import Bookmark
 from cvp_exporter.store.digests import row_id
 from cvp_exporter.store.history import History
 from cvp_exporter.store.history_rows import Statement, Statements
@@ -18,7 +20,11 @@ from cvp_exporter.turns.fold import Context
 
 class Unread(Struct, frozen=True):
     log: LogFile
-    size: int  # of what is left
+    bookmark: Bookmark | None
+
+    @property
+    def size(self) -> int:
+        return max(self.log.size - (self.bookmark.offset if self.bookmark else 0), 0)
 
 
 class Archive:
@@ -41,15 +47,27 @@ class Archive:
 
 
 def unread(history: History, logs: Iterable[LogFile]) -> list[Unread]:
-    settled = set(history.writes.read("SELECT id, size, mtime_ns FROM history_logs"))
-    return [Unread(log, log.size) for log in logs if (row_id(log.path), log.size, log.mtime_ns) not in settled]
+    known = {log: rest for log, *rest in history.writes.read("SELECT id, size, mtime_ns, bookmark FROM history_logs")}
+    found = []
+    for log in logs:
+        size, mtime_ns, bookmark = known.get(row_id(log.path), (None, None, None))
+        if (size, mtime_ns) != (log.size, log.mtime_ns):
+            found.append(Unread(log, _decode(bookmark)))
+    return found
+
+
+def _decode(bookmark: bytes | None) -> Bookmark | None:
+    """One of another release's shape costs only a reading from the top."""
+    with suppress(DecodeError):
+        return None if bookmark is None else msgpack.decode(bookmark, type=Bookmark)
+    return None
 
 
 def read_log(unread: Unread, context: Context, endings: Endings, report: Report) -> Iterator[list[Statement]]:
     """A log's history, block by block. The last statement notes how far it has been read."""
     log, statements = unread.log, Statements(unread.log)
     try:
-        folded = FoldedLog(log, report, Detail.FACTS, context)
+        folded = FoldedLog(log, report, Detail.FACTS, context, unread.bookmark)
         while (records := folded.read()) is not None:
             yield statements.of(records)
         settled = not folded.reader.failed and not folded.reader.rewritten
@@ -59,6 +77,7 @@ def read_log(unread: Unread, context: Context, endings: Endings, report: Report)
             if folded.judge(endings, wall_clock())[0] not in (Fate.DEAD, Fate.ABANDONED):
                 settled, records[-1] = False, turn
             yield statements.of(records)
-        yield statements.of_log(settled)
+        bookmark = folded.reader.bookmark
+        yield statements.of_log(settled, None if bookmark is None else msgpack.encode(bookmark))
     except Exception as error:
         report(Problem(log.path, ProblemKind.INTERNAL, f"its history could not be read ({type(error).__name__})"))

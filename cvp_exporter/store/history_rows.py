@@ -79,11 +79,11 @@ class Statements:
                 made.append(_of_call(ids, "", call, call.end_ms, (0, 0, bounded(call.end_ms - call.start_ms), 0, 0)))
         return made
 
-    def of_log(self, settled: bool) -> list[Statement]:
+    def of_log(self, settled: bool, bookmark: bytes | None) -> list[Statement]:
         if (log := self._log) is None:
             return []
         stat = (log.size, log.mtime_ns) if settled else (None, None)
-        return [(_PUT_LOG, (row_id(log.path), within(log.path))), (_SETTLE_LOG, (*stat, None, row_id(log.path)))]
+        return [(_PUT_LOG, (row_id(log.path), within(log.path))), (_SETTLE_LOG, (*stat, bookmark, row_id(log.path)))]
 
     def _enter(self, uid: str, info: SessionInfo) -> tuple[int, int]:
         if uid != self._uid:
@@ -141,7 +141,8 @@ def _of_step(ids: tuple[int, int], step: Step) -> list[Statement]:
         calls.append((ModelCall(step.start_ms, step.start_ms, step.turn.provider, step.turn.model, attempt=1), 0))
     for call, model_ms in calls:
         if call.attempt == 1:
-            work = 1, len(step.calls), bounded(model_ms), bounded(spent.tool_ms), bounded(spent.subagent_ms)
+            tool_calls = sum(not each.started.incidental for each in step.calls.values())
+            work = 1, tool_calls, bounded(model_ms), bounded(spent.tool_ms), bounded(spent.subagent_ms)
         else:
             work = 0, 0, bounded(model_ms), 0, 0
         statements.append(_of_call(ids, step.key, call, end_ms, work))

@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from datetime import datetime
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -12,9 +13,11 @@ from click.testing import CliRunner
 from cvp_exporter.cli.report import command
 from cvp_exporter.errors import UserError
 from cvp_exporter.offline import update
+from cvp_exporter.sources.agents import SOURCES
+from cvp_exporter.sources.lines import LineReader
 from cvp_exporter.sources.reader import LogReader
 from cvp_exporter.store.state import open_state
-from tests.support.logs import Log
+from tests.support.logs import Log, simulated, write
 from tests.support.programs import cvp
 
 DAY_MS = 86_400_000
@@ -52,9 +55,19 @@ def test_the_three_formats_say_the_same(run, tmp_path):
     shop, api = json.loads(run(*arguments, "--json").stdout)["rows"]
     assert shop == {
         "workspace": "=商店",
-        "turns": 2, "steps": 6, "tool_calls": 4, "input_tokens": 600, "output_tokens": 60,
-        "cache_read_tokens": 0, "cache_write_tokens": 0, "cost_usd": 0.0001008, "unpriced_tokens": 0,
-        "model_s": 132, "tool_s": 4, "waiting_s": 0, "subagent_s": 0,
+        "turns": 2,
+        "steps": 6,
+        "tool_calls": 4,
+        "input_tokens": 600,
+        "output_tokens": 60,
+        "cache_read_tokens": 0,
+        "cache_write_tokens": 0,
+        "cost_usd": 0.0001008,
+        "unpriced_tokens": 0,
+        "model_s": 132,
+        "tool_s": 4,
+        "waiting_s": 0,
+        "subagent_s": 0,
     }
     assert api["cost_usd"] is None
     first, second = csv.DictReader(io.StringIO(run(*arguments, "--csv").stdout))
@@ -110,6 +123,24 @@ def test_only_logs_that_changed_are_read_again(total, tmp_path, monkeypatch):
     monkeypatch.setattr(LogReader, "read", lambda reader, *more: opened.add(reader.path) or read(reader, *more))
     logs[1].whole_turn()
     assert (total()["turns"], opened) == (4, {str(logs[1].path)})
+
+
+@pytest.mark.parametrize("agent", SOURCES)
+def test_a_large_log_is_taken_up_where_it_was_left(run, total, tmp_path, monkeypatch, agent):
+    monkeypatch.setattr("cvp_exporter.sources.reader.BOOKMARK_FROM_BYTES", 0)
+    monkeypatch.setattr("cvp_exporter.sources.reader.LineReader", partial(LineReader, window_bytes=2048))
+    blocks, read = [], LogReader.read
+    monkeypatch.setattr(LogReader, "read", lambda *arguments: blocks.append(1) or read(*arguments))
+    flushes = simulated(tmp_path / "h", turns=12, agent=agent)
+    for part in flushes[: len(flushes) // 2], flushes[len(flushes) // 2 : -3], flushes[-3:]:
+        write(part)
+        blocks.clear()
+        taken_up = total(tmp_path / "h")
+    blocks_taken_up = len(blocks)
+    shutil.rmtree(tmp_path / "state")
+    assert taken_up == total(tmp_path / "h")
+    assert taken_up["turns"] == 12
+    assert blocks_taken_up < len(blocks) / 4
 
 
 def test_a_running_turn_is_left_open_and_its_work_so_far_counts(run, total, tmp_path):

@@ -1,5 +1,6 @@
 import csv
 import json
+from fnmatch import fnmatch
 
 import pytest
 from click.testing import CliRunner
@@ -12,6 +13,15 @@ pytestmark = pytest.mark.integration
 FIGURES = {"cache_read": "cache_read_tokens", "cache_write": "cache_write_tokens"} | {
     name: name for name in ("turns", "steps", "tool_calls", "input_tokens", "output_tokens")
 }
+# The scripted model knows these numbers, but the logs do not hold them.
+NOT_LOGGED = {
+    "claude": {"captures/v2.1.50_[!t]*": ["output_tokens"], "captures/v2.1.50_tools": ["output_tokens"]},
+    "codex": {
+        "captures/v0.139_*": ["cache_write_tokens"],
+        "captures/v0.98_*": ["cache_write_tokens"],
+        "captures/v0.139_direct_kill_resume": ["input_tokens", "output_tokens", "cache_read_tokens"],
+    },
+}
 
 
 @pytest.mark.parametrize("agent", ["dsh", "claude", "codex"])
@@ -22,9 +32,13 @@ def test_report_agrees_with_the_counts_of_every_captured_home(agent, tmp_path):
         rows = list(csv.DictReader(file, delimiter="\t"))
     for row in rows:
         arguments = [str(SHARED / agent / row["home"]), "--json", "--locks", "trust", "--state-dir", str(tmp_path)]
-        total = json.loads(CliRunner().invoke(command, arguments, catch_exceptions=False).stdout)["total"]
+        report = json.loads(CliRunner().invoke(command, arguments, catch_exceptions=False).stdout)
+        total = report["total"] | {"turns": report["total"]["turns"] + report["open_turns"]}
         expected = {figure: int(row[column]) for column, figure in FIGURES.items() if column in row}
         expected["turns"] += int(row.get("open", 0))
+        for homes, figures in NOT_LOGGED.get(agent, {}).items():
+            for figure in figures if fnmatch(row["home"], homes) else ():
+                assert total[figure] <= expected.pop(figure, total[figure])
         if wrong := {name: (total[name], count) for name, count in expected.items() if total[name] != count}:
             differences[row["home"]] = wrong
     assert len(rows) > 20

@@ -164,10 +164,10 @@ def test_numbers_and_names_that_sqlite_cannot_take_cost_no_other_turn(history, t
 def test_a_log_does_not_pass_as_read_while_its_rows_cannot_be_written(history, tmp_path, monkeypatch):
     monkeypatch.setattr("cvp_exporter.store.writes.MAX_PENDING", 0)
     Log(tmp_path).whole_turn()
-    history.writes.db.execute("PRAGMA query_only = 1")
-    for tick, _ in enumerate(Archive(history, PLAIN, print).sync(logs_in(tmp_path))):
-        history.writes.db.execute(f"PRAGMA query_only = {int(tick == 0)}")
+    history.writes.db.execute("PRAGMA query_only = 1")  # until the first commit has failed
+    for _ in Archive(history, PLAIN, print).sync(logs_in(tmp_path)):
         history.writes.commit()
+        history.writes.db.execute("PRAGMA query_only = 0")
     assert sync(history, tmp_path).input_tokens == 300
 
 
