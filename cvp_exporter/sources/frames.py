@@ -141,8 +141,8 @@ class BlockReader:
         last = max(data.rfind(MAGIC), 0)
         end = max(frame_ends(data, last), default=last)
         with suppress(zstandard.ZstdError):
-            if end and (block := inflate(data[:end])) is not None:
-                self._take(data, end)
+            if end and (block := inflate(frames := data[:end])) is not None:
+                self._take(frames, end)
                 return block
         # The next frame is torn, large or damaged.
         while not (ends := frame_ends(data)):

@@ -12,7 +12,7 @@ from cvp_exporter.sources.dsh import rows
 from cvp_exporter.sources.dsh.translator import ROW_TYPES, TRANSLATIONS, Row, SkippedRow, Translator, row_decoder
 from cvp_exporter.sources.dsh.vocabulary import AGENT, NEWEST_VERSION
 from cvp_exporter.sources.frames import FileRewrittenError
-from cvp_exporter.sources.lenient import BAD_JSON, mend_surrogates, salvage
+from cvp_exporter.sources.lenient import BAD_JSON, lenient, mend_surrogates, salvage
 from cvp_exporter.sources.lines import LineReader
 from cvp_exporter.sources.names import clean, folder_name
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
@@ -22,6 +22,7 @@ ACTIVITY_MS = 5000  # rows that mean nothing else give a sign of life at most th
 _BLANK = re.compile(rb"\s*")
 _COUNTED = {"assistant/message", "assistant/attempt", "tool/call", "tool/result", "compaction/summary"}
 _SETTINGS = (ev.ModelSelected, ev.Labelled)
+_gaps = lenient(rows.Gaps, rows.Gaps())
 
 
 def parse_header(line: bytes) -> rows.Header | None:
@@ -35,45 +36,39 @@ class DshDecoder:
     def __init__(self, path: str, report: Report, detail: ev.Detail) -> None:
         self.session: ev.SessionInfo | None = None
         self.version = ""
+        self.last_ms = 0  # of the last row of any type, which is where dsh's own repair would end an open turn
         self.refused = False
         self._path, self._report = path, report
         self._translator = Translator(detail)
         self._header: rows.Header | None = None
         self._inheriting = False
         self._first_own_seq: int | None = None
-        self._last_row: Row | None = None
+        self._last_row: Row | None = None  # without its data, which can keep a whole block in memory
+        self._irregular = False  # some row needed a closer look
         self._signalled_ms = 0
-
-    @property
-    def last_ms(self) -> int:
-        """The time of the last row of any type, which is where dsh's own repair would end an open turn."""
-        row = self._last_row
-        if row is None:
-            return 0
-        if isinstance(row.data, Raw):
-            with suppress(*BAD_JSON):  # a packed row stands for several events
-                return row.time + sum(json.decode(row.data, type=rows.Gaps).dt)
-        return row.time
 
     def decode(self, lines: bytes) -> list[ev.Event]:
         if self._header is None:
             lines = self._read_header(lines)
         if not (parsed := self._parse(lines)):
             return []
-        translator, signalled_ms = self._translator, self._signalled_ms
+        translator, signalled_ms, translations = self._translator, self._signalled_ms, TRANSLATIONS
         events: list[ev.Event] = []
         for row in parsed:
             if translator.unanswered is not None:
                 explained = translator.explain(row)
                 events += () if self._inheriting else explained
-            if (event := TRANSLATIONS[type(row)](translator, row)) is None:
+            if (event := translations[type(row)](translator, row)) is None:
                 if 0 <= row.time - signalled_ms < ACTIVITY_MS:
                     continue
                 event = ev.Activity(row.time)
             signalled_ms = row.time
             if not (self._inheriting and self._is_inherited(row.seq, event)):
                 events.append(event)
-        self._last_row, self._signalled_ms = parsed[-1], signalled_ms
+        last, self._signalled_ms = parsed[-1], signalled_ms
+        self._last_row, self.last_ms = SkippedRow(last.time, None, last.seq), last.time
+        if isinstance(last.data, Raw):  # a packed row stands for several events
+            self.last_ms += sum(_gaps(last.data).dt)
         return events
 
     def memory(self) -> bytes | None:
@@ -132,6 +127,11 @@ class DshDecoder:
         return seq
 
     def _parse(self, lines: bytes) -> list[Row]:
+        if not self._irregular:
+            try:
+                return row_decoder.decode_lines(lines)
+            except BAD_JSON:
+                self._irregular = True
         parsed: list[Row] = []
         stream = io.BytesIO(lines)
         while True:
