@@ -53,7 +53,8 @@ def main() -> None:
     HOME is an agent's home, a folder inside it or one log file. With none, every agent's default home is read.
     """
     # Nothing here multiplies large matrices, and OpenBLAS's thread pool costs start-up time and memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if click.get_current_context().invoked_subcommand != "exec":  # its job would inherit this
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path need not be UTF-8, nor a terminal
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")

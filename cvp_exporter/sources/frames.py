@@ -87,6 +87,7 @@ class BlockReader:
 
     def __init__(self, path: str, report: Report, window_bytes: int = WINDOW_BYTES) -> None:
         self.offset = 0
+        self.end = 1 << 62  # no block starts at or past this offset
         self._window_bytes = window_bytes
         self._path = path
         self._report = report
@@ -112,7 +113,7 @@ class BlockReader:
         with open(self._path, "rb", buffering=0, opener=_open_without_waiting) as file:
             if self.offset:
                 self._check(file)
-            data = file.read(self._window_bytes) or b""
+            data = file.read(max(min(self._window_bytes, self.end - self.offset), 0)) or b""
             if not data or self.offset + len(data) < len(MAGIC):
                 return None
             if is_compressed(self._head if self.offset else data):
