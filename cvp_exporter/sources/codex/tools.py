@@ -21,11 +21,11 @@ _TOOLS = {
     ev.ToolKind.EDIT: "apply_patch",
     ev.ToolKind.PLAN: "update_plan",
     ev.ToolKind.DELEGATE: "spawn_agent spawn_agents_on_csv",
-    ev.ToolKind.WEB: "web_search",
+    ev.ToolKind.WEB: "web_search image_generation",
     ev.ToolKind.CODE: "exec js_repl",
     ev.ToolKind.POLL: "write_stdin wait wait_agent list_agents",
     ev.ToolKind.ASK: "request_user_input request_permissions",
-    ev.ToolKind.OTHER: "send_input send_message followup_task resume_agent interrupt_agent close_agent image_generation",
+    ev.ToolKind.OTHER: "send_input send_message followup_task resume_agent interrupt_agent close_agent",
 }
 KINDS = {name: kind for kind, each in _TOOLS.items() for name in each.split()}
 # The rows that tell of a call's end, by the tool that they stand for. The others name their tool.
@@ -152,6 +152,7 @@ def nested(item: Item, call_id: str, parent_id: str, time_ms: int, began_ms: int
         arguments=subject[: ev.CAPTURE_CHARS] if detail > 1 else "",
         known=name in KINDS or item_error(item) is None,
         began_ms=began_ms,
+        incidental=True,
     )
 
 
