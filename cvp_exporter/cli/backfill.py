@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from cvp_exporter.sources.endings import LockMode
     from cvp_exporter.sources.selection import Selection
 
-RUN_AGAIN = "Running this again is safe: span ids are stable."
 
 
 @click.command("backfill")
@@ -30,7 +29,7 @@ def command(selection: Selection, since: str | None, price_file: Path | None, lo
     from cvp_exporter.cli.output import say_left_open
     from cvp_exporter.cli.stopping import ENDING, Stopped, handling, stop
     from cvp_exporter.clock import wall_clock
-    from cvp_exporter.delivery.backfill import Backfill
+    from cvp_exporter.delivery.backfill import RUN_AGAIN, Backfill
     from cvp_exporter.delivery.parcels import Options
     from cvp_exporter.sources.problems import ProblemKind, ProblemLog
     from cvp_exporter.telemetry import environment
@@ -47,11 +46,8 @@ def command(selection: Selection, since: str | None, price_file: Path | None, lo
         with handling(ENDING, stop):
             outbox = _send(backfill := Backfill(selection, chosen, report := ProblemLog()))
     except Stopped as stopped:
-        click.echo(f"Stopped before all was sent. {RUN_AGAIN}", err=True)
+        click.echo(f"Stopped with spans unsent. {RUN_AGAIN}", err=True)
         os._exit(stopped.exit_status)  # the pool's thread may wait for ever for the rest of a killed worker's result
-    if backfill.tally.gave_up and outbox.problem is not None:
-        taken = f"took {outbox.accepted} spans and then no more" if outbox.accepted else "takes no spans"
-        raise UserError(f"The OTLP backend {taken} ({outbox.problem.advice}). {RUN_AGAIN}")
     click.echo(f"Sent {outbox.accepted} spans of {backfill.tally.turns} turns.")
     say_left_open(backfill.tally.left_open)
     if report.seen:

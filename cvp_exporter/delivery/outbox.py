@@ -121,7 +121,8 @@ class Outbox:
         return self._clock() >= max(pause.until_s, self._asked_until_s)
 
     def _send_batch(self) -> None:
-        batch, size = [], 0
+        batch: list[Span] = []
+        size = 0
         for span in islice(self._queue, self._batch_spans):
             if (size := size + len(span.encoded) + FRAMING_BYTES) > MAX_BATCH_BYTES and batch:
                 break

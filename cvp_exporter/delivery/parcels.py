@@ -1,6 +1,7 @@
 """Turn stored logs into spans, a parcel of sessions at a time. This is the part of a backfill that workers share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -81,6 +82,12 @@ def started_by(record: Finished, folded: FoldedLog, parents: Parents) -> CallRef
     if type(record) is Turn and folded.fold is not None:
         *_, found = None, *parents.search(record.session, folded.fold.label, folded.log)
     return found
+
+
+def nearest(logs: Iterable[LogFile], near: LogFile) -> LogFile | None:
+    """Two homes may each hold a session of the same id."""
+    folders = set(Path(near.path).parents)
+    return max(logs, key=lambda log: len(folders.intersection(Path(log.path).parents)), default=None)
 
 
 def internal_problem(log: LogFile, error: Exception) -> Problem:

@@ -14,7 +14,7 @@ def on_thread(work: Callable[[], None]) -> None:
 
 
 class Sender:
-    """While `busy`, the outbox belongs to whatever `spawn` runs the flush on. `wake` is called when it is free again."""
+    """While `busy`, the outbox belongs to whatever `spawn` runs the flush on. `wake` is called once it is free."""
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 import time
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -93,7 +93,7 @@ class Estimator:
             self._slots.release()
 
 
-def _without_thinking(settings: EstimateSettings) -> dict[str, object]:
+def _without_thinking(settings: EstimateSettings) -> dict[str, Any]:
     """DeepSeek's models think unless told not to, which outlasts the time-out. Others may refuse the field."""
     host = urlsplit(settings.url).hostname or ""
     is_deepseek = f".{host}".endswith(".deepseek.com") or settings.model.lower().startswith("deepseek")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from msgspec import Struct
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2 as pb
 
 MAX_NAME_CHARS = 256  # of any string but captured content
@@ -45,7 +45,7 @@ def _any_value(value: object) -> AnyValue:
         case float():
             return AnyValue(double_value=value)
         case tuple():
-            return AnyValue(array_value={"values": [_any_value(each) for each in value]})
+            return AnyValue(array_value=ArrayValue(values=map(_any_value, value)))
     return AnyValue(string_value=utf8(str(value)))
 
 

@@ -12,7 +12,7 @@ from cvp_exporter.learning.scoring import Stage, score, score_estimate, total
 from cvp_exporter.telemetry import definitions as d
 from cvp_exporter.telemetry import ids
 from cvp_exporter.telemetry.instruments import Instruments, LabelCap, LiveTurns
-from cvp_exporter.turns.state import ModelCall, Step, ToolCall, Turn
+from cvp_exporter.turns.state import Finished, LooseCall, ModelCall, Step, ToolCall, Turn
 from cvp_exporter.views.sessions import SessionView
 
 MAX_WORKSPACES = 500
@@ -42,6 +42,18 @@ class Metrics(Instruments):
         if turn.model:
             for kind in _kinds(Usage()):
                 self.add(d.TOKENS, agent, workspace, self._models(turn.model), kind, amount=0)
+
+    def finished(self, record: Finished) -> None:
+        """A whole record, for a caller that has counted no part of it."""
+        if isinstance(record, Turn):
+            self.turn(record)
+        elif isinstance(record, LooseCall):
+            self.model_call(record.session, record.turn_key, "", record.call)
+        else:
+            for request in record.model_calls:
+                self.model_call(record.turn.session, record.turn.key, record.key, request)
+            for key, call in record.calls.items():
+                self.tool_call(record, key, call)
 
     def turn(self, turn: Turn) -> None:
         session, trace = turn.session, ids.trace_id(turn.key)

@@ -1,7 +1,9 @@
 """OTLP over gRPC."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import cast
 from urllib.parse import urlsplit
 
 import grpc
@@ -82,7 +84,7 @@ def _refusal(error: grpc.RpcError) -> Answer:
 
 def _retry_after_s(error: grpc.RpcError) -> float | None:
     """The advice is one of the status's details or, from some servers, a trailer of its own."""
-    trailers = {key: value for key, value in error.trailing_metadata() or () if isinstance(value, bytes)}
+    trailers = dict(cast("Iterable[tuple[str, bytes]]", error.trailing_metadata() or ()))
     advice = RetryInfo()
     with suppress(DecodeError):
         if (alone := trailers.get("google.rpc.retryinfo-bin")) is not None:

@@ -1,7 +1,7 @@
 """A registry that knows when each series of its counters and histograms began.
 
-`rate` and `increase` need two samples, so they miss whatever a series holds when it is first seen. A reader is therefore
-also given the zero that a new series started from, stamped with the time at which that was true.
+`rate` and `increase` need two samples, so they miss whatever a series holds when it is first seen. A reader is
+therefore also given the zero that a new series started from, stamped with the time at which that was true.
 """
 
 from collections.abc import Iterable, Iterator

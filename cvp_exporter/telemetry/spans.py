@@ -65,7 +65,7 @@ def _ids_of(parent: SpanContext) -> tuple[int, int]:
 
 
 class _Trace:
-    """Makes the spans of one turn. Their ids derive from the turn's own trace id, also where they join another trace."""
+    """Makes the spans of one turn. Their ids derive from its own trace's id, also where they join another trace."""
 
     def __init__(self, session: SessionInfo, turn_key: str, capture: bool, parent: tuple[int, int] | None) -> None:
         self._session, self._capture = session, capture

@@ -1,0 +1,175 @@
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cvp_exporter.cli import options
+from cvp_exporter.cli.stopping import ENDING, Stopped, handling, stop
+from cvp_exporter.errors import UserError
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import SpanContext
+
+    from cvp_exporter.delivery.job import Job
+    from cvp_exporter.delivery.outbox import Outbox
+    from cvp_exporter.sources.selection import Selection
+    from cvp_exporter.turns.state import Finished
+
+UNSENT = 75  # EX_TEMPFAIL
+POLL_S = 1
+POLL_SHARE = 0.05  # of the time, at most, goes into looking at the logs
+PUSH_TIMEOUT_S = 25
+
+_FROM_KEYBOARD = "SIGINT", "SIGQUIT"
+_PASSED_ON = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", *_FROM_KEYBOARD)]
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--home",
+    "homes",
+    multiple=True,
+    type=options.PATH,
+    metavar="HOME",
+    envvar="CVP_HOMES",
+    show_envvar=True,
+    help="Where the job's agent logs, in place of every agent's default home.",
+)
+@options.option("--agents", multiple=True, metavar="NAME,...", help="Read only these agents' logs.")
+@options.prices
+@click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(homes: Sequence[Path], agents: Sequence[str], price_file: Path | None, program: Sequence[str]) -> None:
+    """Run a command, and send the turns that begin meanwhile.
+
+    They become children of TRACEPARENT. The exit status is the command's, or 75 if it succeeded and spans are unsent.
+    """
+    from cvp_exporter.telemetry import environment
+
+    selection = options.selection_of(homes, agents)
+    if environment.spans_are_switched_off():
+        raise SystemExit(_run(program, lambda: None))
+    environment.require_span_endpoint()
+    with _job(selection, price_file) as (job, outbox):
+        status = _run(program, job.follow)
+        complete = False
+        with suppress(Stopped), handling(ENDING, stop):
+            complete = job.finish()
+        _tell(job, outbox, complete)
+    raise SystemExit(status or (0 if complete and not outbox.dropped else UNSENT))
+
+
+@contextmanager
+def _job(selection: Selection, price_file: Path | None) -> Iterator[tuple[Job, Outbox]]:
+    from uuid import uuid4
+
+    from cvp_exporter.delivery.job import Job
+    from cvp_exporter.delivery.outbox import Outbox
+    from cvp_exporter.sources.problems import ProblemLog
+    from cvp_exporter.telemetry import environment
+    from cvp_exporter.telemetry.otlp import OtlpBackend
+    from cvp_exporter.telemetry.resource import describe
+    from cvp_exporter.telemetry.spans import SpanBuilder
+    from cvp_exporter.usage.prices import Prices
+
+    resource = describe(uuid4().hex)  # jobs that run side by side must not write to the same series
+    captured = environment.captured(filter(selection.shares_text, selection.agent_names))
+    builder, price = SpanBuilder(captured.__contains__, _trace_parent()), Prices(price_file)
+    with ExitStack() as stack:
+        outbox = Outbox(stack.enter_context(closing(OtlpBackend(resource))))
+        count: Callable[[Finished], None] = _ignore
+        if environment.pushes_metrics():
+            from cvp_exporter.telemetry.metrics import Metrics
+            from cvp_exporter.telemetry.push import Pusher
+
+            count = (metrics := Metrics(tuple)).finished
+            (pusher := Pusher(metrics.registry, resource)).start()
+            stack.callback(pusher.stop, PUSH_TIMEOUT_S)
+        yield Job(selection, builder=builder, outbox=outbox, price=price, report=ProblemLog(), count=count), outbox
+
+
+def _ignore(record: Finished) -> None:
+    """No metrics are pushed."""
+
+
+def _trace_parent() -> SpanContext | None:
+    from opentelemetry.trace import get_current_span
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    if not (given := os.environ.get("TRACEPARENT", "").strip()):
+        return None
+    parent = get_current_span(TraceContextTextMapPropagator().extract({"traceparent": given})).get_span_context()
+    if not parent.is_valid:
+        _say("TRACEPARENT is not of the form 00-TRACE-SPAN-01, so each turn gets a trace of its own.")
+    return parent if parent.is_valid else None
+
+
+def _run(program: Sequence[str], meanwhile: Callable[[], None]) -> int:
+    """The exit status, as a shell would give it."""
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int) -> None:
+        if child is None:
+            early.append(number)
+        elif signal.Signals(number).name not in _FROM_KEYBOARD or not _has_the_keyboard():
+            child.send_signal(number)
+
+    with handling(_PASSED_ON, pass_on):
+        child = _start(program)
+        for number in early:
+            child.send_signal(number)
+        pause_s: float = POLL_S
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                status = child.wait(pause_s)
+                return status if status >= 0 else 128 - status
+            before_s = time.process_time()
+            meanwhile()
+            pause_s = max(POLL_S, (time.process_time() - before_s) / POLL_SHARE)
+
+
+def _start(program: Sequence[str]) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(program, close_fds=False)  # it gets the descriptors that we were given
+    except OSError as error:
+        failure = UserError(f"{program[0]} cannot be run: {error.strerror}.")
+        failure.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
+        raise failure from None
+
+
+def _has_the_keyboard() -> bool:
+    """Then the terminal has signalled the command itself, and a second Ctrl-C would mean more to an agent than one."""
+    if os.name != "posix":
+        return True
+    with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _tell(job: Job, outbox: Outbox, complete: bool) -> None:
+    from cvp_exporter.cli.output import say_left_open
+
+    if not complete:
+        cause = f" ({outbox.problem.advice})" if outbox.problem else ""
+        waiting = f"at least {len(outbox)} spans" if len(outbox) else "some spans"
+        _say(f"Error: {waiting} are unsent{cause}. `cvp-exporter backfill` can send them while the logs last.")
+    elif outbox.dropped:
+        _say(f"Error: the backend refused {outbox.dropped} spans for good.")
+    elif outbox.accepted:
+        _say(f"Sent {outbox.accepted} spans of {job.turns} turn{'s' * (job.turns != 1)}.")
+    else:
+        _say("No turn was logged. If the command ran an agent, name that agent's home with --home.")
+    say_left_open(job.left_open)
+
+
+def _say(text: str) -> None:
+    """Standard output is the command's."""
+    click.echo(f"cvp-exporter: {text}", err=True)
