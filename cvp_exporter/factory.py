@@ -34,8 +34,7 @@ from cvp_exporter.live.watch import Watch
 from cvp_exporter.offline.archive import Archive
 from cvp_exporter.settings import Settings
 from cvp_exporter.sources.catalog import Catalog
-from cvp_exporter.sources.endings import Endings
-from cvp_exporter.sources.locks import Locks
+from cvp_exporter.sources.endings import Endings, Look, look_at_machine
 from cvp_exporter.sources.problems import ProblemKind, ProblemLog
 from cvp_exporter.store.history import History
 from cvp_exporter.store.learned import Learned
@@ -56,7 +55,7 @@ class Machine(Struct, frozen=True):
     """What the parts get from the outside world, besides files and the backend."""
 
     clock: Clock
-    locks: Callable[[], Locks] = Locks
+    look: Look = look_at_machine
     spawn: Callable[[Callable[[], None]], None] = on_thread
     random: Random | None = None
     load_model: Callable[[Path | None], Model] = Model.load
@@ -89,7 +88,7 @@ class Parts:
         self._catalog = catalog = Catalog(settings.selection, self._report)
         catalog.poll()
         board.find_log = catalog.find
-        self._endings = Endings(settings.locks, self._marks, machine.locks)
+        self._endings = Endings(settings.locks, self._marks, machine.look)
         newness = Newness(clock, self._marks, sleeps, started_ms)
         timeline = Timeline(self.learner.forecaster, Observer(), context=self.context, lengths=self._lengths)
         self._presenter = Presenter(board, timeline, self.learner.forecaster, self._marks, clock, settings.show_titles)

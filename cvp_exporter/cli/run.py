@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from cvp_exporter.cli import options
+from cvp_exporter.cli import notify, options
 from cvp_exporter.cli.options import option
 from cvp_exporter.clock import wall_clock
 
@@ -26,12 +26,14 @@ from cvp_exporter.clock import wall_clock
 @option("--llm-url", metavar="URL", help="Send each prompt's start to this OpenAI-compatible API for a size estimate.")
 @option("--llm-model", metavar="NAME", help="The model to ask. Its key is read from CVP_LLM_API_KEY.")
 @option("--llm-weight", type=click.FloatRange(0, 1), default=0, help="The estimate's share of the forecast.")
+@notify.options
 def command(**given: Any) -> None:
     """Watch agents' logs; serve gauges and the live page; send spans."""
     started_ms = wall_clock()
     if bool(given["llm_url"]) != bool(given["llm_model"]):
         raise click.UsageError("--llm-url and --llm-model go together.")
     from cvp_exporter.cli.service import run_service
+    from cvp_exporter.notify.announcer import announcing
     from cvp_exporter.settings import EstimateSettings, Settings
     from cvp_exporter.telemetry.environment import captures_content
     from cvp_exporter.web.access import Access
@@ -53,4 +55,4 @@ def command(**given: Any) -> None:
         estimate=estimate if given["llm_url"] else None,
     )
     access = Access(given["listen"], given["token"], given["allow_host"], given["tls_cert"], given["tls_key"])
-    run_service(settings, access, started_ms)
+    run_service(settings, access, started_ms, lambda feed: announcing(feed, given["notify"]))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from enum import Enum
+from functools import cache
 from typing import Literal, Protocol
 
 from cvp_exporter.sources.agents import SOURCES
@@ -29,20 +30,23 @@ class Witness(Protocol):
     def saw_holder(self, turn: Turn, token: str) -> None: ...
 
 
+Look = Callable[[], Callable[[str], Liveness]]
+
+
+def look_at_machine() -> Callable[[str], Liveness]:
+    """One look at the locks and processes, for each agent by its name."""
+    locks = Locks()
+    return cache(lambda agent: SOURCES[agent].liveness(locks))
+
+
 class Endings:
-    def __init__(self, mode: LockMode, witness: Witness | None = None, locks: Callable[[], Locks] = Locks) -> None:
-        self._mode, self._witness, self._new_locks = mode, witness, locks
-        self.look_again()
+    def __init__(self, mode: LockMode, witness: Witness | None = None, look: Look = look_at_machine) -> None:
+        self._mode, self._witness, self._look = mode, witness, look
+        self.liveness = look()
 
     def look_again(self) -> None:
         """Forget the last look at locks and processes."""
-        self._locks = self._new_locks()
-        self._looks: dict[str, Liveness] = {}
-
-    def liveness(self, agent: str) -> Liveness:
-        if agent not in self._looks:
-            self._looks[agent] = SOURCES[agent].liveness(self._locks)
-        return self._looks[agent]
+        self.liveness = self._look()
 
     def judge(self, log: LogFile, version: str, turn: Turn, now_ms: int) -> tuple[Fate, Holder | None]:
         """`log` must have been looked at before it was read to its end."""
@@ -52,21 +56,18 @@ class Endings:
                 if self._witness is not None:
                     self._witness.saw_holder(turn, holder.token)
                 return Fate.ALIVE, holder
-            seen = self._witness and self._witness.holder_of(turn)
-            if liveness.is_gone(seen) if seen else False:
+            seen = self._witness.holder_of(turn) if self._witness else None
+            if seen and liveness.is_gone(seen):
                 fate = Fate.DEAD
             elif self._mode == "trust":
                 # The cached look may be older than the session.
-                fate = Fate.UNKNOWN if self._fresh_holder(log, turn) else Fate.DEAD
+                fate = Fate.UNKNOWN if self._look()(log.agent).holder(log, turn.session) else Fate.DEAD
             elif liveness.sees_all(log):
                 fate = Fate.MISSING
         if fate is not Fate.DEAD and now_ms - (turn.last_ms - turn.shift_ms) >= ABANDONED_MS:
             fate = Fate.ABANDONED
         # An agent writes before it lets go, so its last rows may have come since the read.
         return (Fate.UNKNOWN if fate in (Fate.DEAD, Fate.ABANDONED) and _has_changed(log) else fate), None
-
-    def _fresh_holder(self, log: LogFile, turn: Turn) -> Holder | None:
-        return SOURCES[log.agent].liveness(self._new_locks()).holder(log, turn.session)
 
 
 def _has_changed(log: LogFile) -> bool:

@@ -41,6 +41,9 @@ class FoldedLog:
         self._records.clear()
         return records
 
+    def stop_at(self, size: int) -> None:
+        self.reader.stop_at(size)
+
     def judge(self, endings: Endings, now_ms: int) -> tuple[Fate, Holder | None]:
         """The fate of the open turn, once the log is read to its end."""
         if (turn := self.open_turn) is None or self.reader.failed or self.reader.rewritten:

@@ -72,6 +72,10 @@ class LogReader:
             self.bookmark = here
         return [event for event in events if self._is_reached(event)] if self._skipping else events
 
+    def stop_at(self, size: int) -> None:
+        """Read no further than this many bytes of the file."""
+        self._lines.blocks.end = size
+
     def __iter__(self) -> Iterator[Event]:
         while (batch := self.read()) is not None:
             yield from batch

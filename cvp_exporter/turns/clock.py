@@ -29,7 +29,7 @@ def slept_ms(turn: Turn, stamp_ms: int, sleeps: Sleeps) -> int:
 
 def advance(turn: Turn, stamp_ms: int, sleeps: Sleeps) -> None:
     gap_ms = stamp_ms - turn.last_ms
-    if not 0 <= gap_ms < MIN_SLEEP_MS or turn.shift_ms or turn.pauses or turn.waiting_for:
+    if not 0 <= gap_ms < (MIN_SLEEP_MS if sleeps else ABANDONED_MS) or turn.shift_ms or turn.pauses or turn.waiting_for:
         gap_ms = _pass_time(turn, stamp_ms, sleeps)
     else:
         turn.last_ms = stamp_ms

@@ -71,7 +71,8 @@ class SessionFold:
         if (within_turn := _WITHIN_TURN.get(kind)) is None:
             _ANY_TIME[kind](self, event)
         elif (turn := self.turn or (self._take_up(event) if kind in _WORK else None)) is not None:
-            clock.advance(turn, event.time_ms, self._context.sleeps)
+            if event.time_ms != turn.last_ms or turn.shift_ms:  # half of all events share the last one's stamp
+                clock.advance(turn, event.time_ms, self._context.sleeps)
             if kind is not ev.Activity:
                 turn.work_event_ms = turn.last_ms - turn.start_ms - turn.waited_ms - turn.slept_ms
                 within_turn(self, event, turn)

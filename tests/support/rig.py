@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from cvp_exporter.factory import Machine, Parts
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.settings import Settings
-from cvp_exporter.sources.locks import Locks
+from cvp_exporter.sources.endings import look_at_machine
 from cvp_exporter.sources.selection import Selection
 from cvp_exporter.store.state import open_state
 from tests.support.logs import T0
@@ -30,7 +30,7 @@ class Rig:
 
     def __init__(self, folder):
         self.home, self.state_dir = folder / "dsh", folder / "state"
-        self.backend, self.now_ms, self.locks = Backend(), T0, Locks
+        self.backend, self.now_ms, self.look = Backend(), T0, look_at_machine
         self.service = None
         self._stepped_ms = 0
         self._stack = ExitStack()
@@ -49,7 +49,7 @@ class Rig:
         self.state = self._stack.enter_context(open_state(self.state_dir))
         selection = Selection([self.home] if homes is None else homes, agents)
         settings = Settings(selection, self.state_dir, **{"file_events": False, "rebuild": False} | settings)
-        machine = Machine(self, self.locks, spawn=lambda work: work(), random=Random(0), load_model=load_model)
+        machine = Machine(self, self.look, spawn=lambda work: work(), random=Random(0), load_model=load_model)
         self.parts = Parts(settings, self.state, machine, self.now_ms)
         self.service = self.parts.service(self.backend if sends else None)
         self.board, self.learner, self.history = self.parts.board, self.parts.learner, self.parts.history
