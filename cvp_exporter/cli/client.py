@@ -24,6 +24,8 @@ ANSWER_S = 5.0
 STARTING_S = 10.0  # that a starting exporter is given to find the running turns
 SILENT_STREAM_S = 40.0  # the feed sends a comment every 15 s
 
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}  # for a server that listens on every interface
+
 T = TypeVar("T")
 
 
@@ -163,8 +165,8 @@ def locate(state_dir: Path, listen: str | None = None, token: str | None = None)
     own = None
     with suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError, UnicodeDecodeError):
         own = json.decode((state_dir / ANNOUNCEMENT).read_bytes(), type=Exporter)
-        own = structs.replace(own, token=token or own.token) if own.instance else None
-    if listen is None:
+        own = structs.replace(own, url=_url(own.url), token=token or own.token) if own.instance else None
+    if listen is None or listen.endswith(":0"):  # `run` then took any free port
         return own
     url = _url(listen)
     if own is not None and own.url.startswith("https:") and urlsplit(own.url).netloc == urlsplit(url).netloc:
@@ -183,5 +185,5 @@ def _url(listen: str) -> str:
     with suppress(ValueError):
         url = urlsplit(listen if "://" in listen else f"http://{listen}")
         if url.scheme in ("http", "https") and url.hostname and url.port and not url.username:
-            return f"{url.scheme}://{url.netloc.replace('0.0.0.0:', '127.0.0.1:').replace('[::]', '[::1]')}"
+            return f"{url.scheme}://{_LOOPBACK.get(url.hostname, url.netloc.rpartition(':')[0])}:{url.port}"
     raise UserError(f"{listen!r} is not HOST:PORT or https://HOST:PORT.")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from random import Random
 
 from cvp_exporter.events import Detail
 from cvp_exporter.sources.codex import files
@@ -14,6 +15,7 @@ from cvp_exporter.sources.codex.rows import time_of
 from cvp_exporter.sources.locks import Locks
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import Decoder, Finding, Liveness, LogFile, LogName, Tail
+from cvp_exporter.sources.writing import Writer
 
 TAIL_BYTES = 16_384  # a turn's last row repeats its final answer
 
@@ -61,3 +63,8 @@ class Codex:
 
     def check(self, home: Path) -> Iterator[Finding]:
         yield from ()
+
+    def writer(self, random: Random, cwd: str, created_ms: int) -> Writer:
+        from cvp_exporter.sources.codex.writer import CodexWriter
+
+        return CodexWriter(random, cwd, created_ms)
