@@ -3,11 +3,16 @@
 import os
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import TypeVar
 
+from cvp_exporter.errors import UserError
+
 MAX_WORKERS = 8
+TASKS_AHEAD = 4  # for each worker, so that results do not pile up behind a slow consumer
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,18 +29,28 @@ def spread(work: Callable[[T], R], tasks: Sequence[T]) -> Iterator[Iterator[R]]:
         yield map(work, tasks)
         return
     import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+
+    def results() -> Iterator[R]:
+        while begun:
+            begun.extend(islice(futures, 1))
+            yield begun.popleft().result()
 
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-    pool = ProcessPoolExecutor(count, context, _follow_parent)
+    pool, others = ProcessPoolExecutor(count, context, _follow_parent), set(multiprocessing.active_children())
     try:
-        yield pool.map(work, tasks)
-    except BaseException:
-        for worker in multiprocessing.active_children():
+        futures = (pool.submit(work, task) for task in tasks)
+        begun = deque(islice(futures, TASKS_AHEAD * count))
+        yield results()
+    except BaseException as error:
+        for worker in set(multiprocessing.active_children()) - others:
             worker.kill()
+            worker.join()
+        pool.shutdown(wait=False, cancel_futures=True)  # its thread may be stuck on half a result
+        if isinstance(error, BrokenExecutor):
+            raise UserError("A process that read the logs was killed, perhaps for lack of memory.") from error
         raise
-    finally:
-        pool.shutdown(cancel_futures=True)
+    pool.shutdown(cancel_futures=True)
 
 
 def _follow_parent() -> None:
@@ -49,4 +64,5 @@ def _follow_parent() -> None:
             os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=leave, daemon=True).start()

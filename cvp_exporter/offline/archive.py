@@ -8,8 +8,9 @@ from msgspec import DecodeError, Struct, msgpack
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.events import Detail
 from cvp_exporter.sources.endings import Endings, Fate
+from cvp_exporter.sources.faults import fault
 from cvp_exporter.sources.folding import FoldedLog
-from cvp_exporter.sources.problems import Problem, ProblemKind, Report
+from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.sources.reader import Bookmark
 from cvp_exporter.store.digests import row_id
@@ -80,4 +81,4 @@ def read_log(unread: Unread, context: Context, endings: Endings, report: Report)
         bookmark = folded.reader.bookmark
         yield statements.of_log(settled, None if bookmark is None else msgpack.encode(bookmark))
     except Exception as error:
-        report(Problem(log.path, ProblemKind.INTERNAL, f"its history could not be read ({type(error).__name__})"))
+        report(fault(log.path, error))
