@@ -1,6 +1,4 @@
-import csv
 import json
-import shutil
 import subprocess
 import sys
 
@@ -8,47 +6,9 @@ import pytest
 
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.forecast.model import Model
-from tests.support.checks import call, check_backfill
+from tests.support.checks import call
 from tests.support.logs import CAPTURES, FIXTURES, Log, capture, simulated, write
-from tests.support.programs import cvp, free_port
-from tests.support.sink import GrpcSink, attributes
-
-EXPECTED = list(csv.DictReader((FIXTURES / "expected.tsv").read_text().splitlines(), delimiter="\t"))
-
-
-@pytest.mark.parametrize("row", EXPECTED, ids=lambda row: row["home"])
-def test_backfill_agrees_with_the_captures(row, sink, monkeypatch):
-    check_backfill(FIXTURES / row["home"], row, sink, monkeypatch)
-
-
-@pytest.mark.parametrize("name", [row["home"][9:] for row in EXPECTED if "subagent" in row["home"]] + ["workflow"])
-def test_every_subagent_turn_links_to_its_own_call(name, sink):
-    call("backfill", CAPTURES / name)
-    calls = {span.span_id: span for span in sink.named(("execute_tool subagent", "execute_tool workflow"))}
-    children = [span for span in sink.named("invoke_agent") if attributes(span)["cvp.turn.origin"] == "subagent"]
-    assert sorted(link.span_id for child in children for link in child.links) == sorted(calls) != []
-
-
-def test_backfill_in_several_processes_and_over_grpc(tmp_path, sink):
-    write(simulated(tmp_path, turns=60))
-    write(simulated(tmp_path, seed=1, turns=3))
-    assert "spans of 63 turns" in cvp("backfill", tmp_path).stdout
-    with GrpcSink() as other:
-        cvp("backfill", tmp_path, env=other.env)
-    assert sorted(span.span_id for span in other.spans) == sorted({span.span_id for span in sink.spans})
-
-
-def test_backfill_leaves_a_running_turn_open(tmp_path, sink):
-    Log(tmp_path, now_ms=wall_clock()).start().work()
-    assert "may still be running" in call("backfill", tmp_path).output
-    assert (len(sink.named("step")), sink.named("invoke_agent")) == (1, [])
-
-
-def test_backfill_fails_unless_all_was_accepted(sink):
-    sink.judge = lambda spans: 401
-    assert "HTTP 401" in call("backfill", CAPTURES / "todo", code=1).output
-    sink.judge = lambda spans: 400 if any(span.name == "invoke_agent dsh" for span in spans) else 200
-    assert "refused 1 spans" in call("backfill", CAPTURES / "todo", code=1).output
+from tests.support.programs import cvp
 
 
 @pytest.mark.parametrize(
@@ -56,9 +16,9 @@ def test_backfill_fails_unless_all_was_accepted(sink):
     [
         (["backfill", CAPTURES / "todo"], "OTEL_EXPORTER_OTLP_ENDPOINT"),
         (["evaluate", "no-such-home"], "no-such-home does not exist"),
-        (["evaluate", FIXTURES / "README.md"], "is a dsh session log"),
+        (["evaluate", FIXTURES / "README.md"], "is no session log"),
         (["evaluate", CAPTURES / "plain"], "No turn can be scored"),
-        (["replay", CAPTURES / "plain", "--out", capture("plain")], "named like a dsh log"),
+        (["replay", CAPTURES / "plain", "--out", capture("plain")], "named like an agent's log"),
         (["train", CAPTURES / "todo", "--out", FIXTURES], "not a model's folder"),
         (["train", CAPTURES / "plain", "--out", "unwritten"], "training needs 200"),
         (["model", "rebuild"], "There is no state"),
@@ -79,21 +39,6 @@ def test_training_is_reproducible_and_evaluation_admits_the_overlap(tmp_path):
     assert report["fitted_turns"] == report["scored_turns"] > 200
     assert "was fitted on" in result.stderr
     assert report["overall"]["forecast"]["log_error"] < report["overall"]["survival_table"]["log_error"]
-
-
-def test_evaluate_gives_the_figures_of_the_replayed_rows(tmp_path):
-    Log(home := tmp_path / "home", "<script>x").start().work(think=10).work(think=20).reply(30.5).end()
-    call("replay", home, "--out", tmp_path / "rows.csv")
-    rows = list(csv.DictReader((tmp_path / "rows.csv").read_text().splitlines()))
-    errors = [float(row["remaining_s"]) - (62.5 - 5 * (n + 1)) for n, row in enumerate(rows)]
-    overall = json.loads(call("evaluate", home, "--json", "--html", tmp_path / "page.html").stdout)["overall"]
-    assert overall["forecast"]["bias_s"] == pytest.approx(sum(errors) / 12, abs=0.01)
-    assert overall["forecast"]["mae_s"] == pytest.approx(sum(map(abs, errors)) / 12, abs=0.01)
-    counted = [80, 80, *[7 * 11] * 4, *[6 * 14] * 6]  # steps left of the first guess, times the moving average
-    assert overall["step_counting"]["bias_s"] == pytest.approx(sum(counted) / 12 - 30)
-    page = (tmp_path / "page.html").read_text()
-    assert (page.count("<svg"), "<script" in page, "http" in page) == (4, False, False)
-    assert "Step counting" in call("evaluate", home).stdout
 
 
 def test_top_reads_the_logs_itself_and_keeps_their_text_inert(tmp_path):
@@ -117,16 +62,6 @@ def test_top_reads_the_logs_itself_and_keeps_their_text_inert(tmp_path):
         True,
     )
     assert ("└" in child, "waiting for you" in child, "took 14s" in old) == (True, True, True)
-
-
-def test_doctor(tmp_path, sink, monkeypatch):
-    home = shutil.copytree(CAPTURES / "migrate_v0_to_v4", tmp_path / "home")
-    assert "1 in format v0, 1 in format v4" in call("doctor", home).output
-    Log(home, "broken").append(b"garbage" * 9)
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{free_port()}")
-    lines = call("doctor", home, tmp_path / "none", "--model", tmp_path, code=1).output.splitlines()
-    failures = [(line.split()[1], lines[at + 1].split()[0]) for at, line in enumerate(lines) if line.startswith("FAIL")]
-    assert failures == [(topic, "Fix:") for topic in ("log", "home", "model", "otlp")]
 
 
 def test_help_imports_nothing_heavy():

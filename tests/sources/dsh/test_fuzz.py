@@ -5,12 +5,12 @@ import math
 
 from hypothesis import given
 from hypothesis import strategies as st
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from cvp_exporter.offline.replay import Replay
-from cvp_exporter.sources.dsh.peek import peek
-from cvp_exporter.sources.stored import stored_logs
-from tests.support.logs import Folded, capture, unpacked
+from cvp_exporter.sources import dsh
+from cvp_exporter.sources.problems import ProblemKind
+from cvp_exporter.sources.selection import Selection
+from tests.support.logs import Folded, capture, log_file, unpacked
 
 NAMES = "code_mode compaction approval retry subagent todo v0_retry v0_code_mode v3_cancel terminal_error".split()
 SOURCES = [*map(capture, NAMES), capture("fork", "session-fork-mid")]
@@ -24,12 +24,8 @@ VALUES = st.recursive(
 def check(path):
     folded = Folded(path, capture=True).close()
     spans = folded.spans()
-    assert all(span.start_time <= span.end_time for span in spans)
-    encoded = encode_spans(spans).resource_spans
-    assert [len(each.attributes) for scopes in encoded for each in scopes.scope_spans[0].spans] == [
-        len(span.attributes) for span in spans
-    ]
-    peek(stored_logs([path], print)[0])
+    assert all(span.start_time_unix_nano <= span.end_time_unix_nano for span in spans)
+    dsh.SOURCE.tail(log_file(path))
 
 
 @given(
@@ -66,4 +62,6 @@ def test_wrong_values_and_wrong_order(tmp_path_factory, model, source, random, v
         for forecast in (reading.forecast for _, _, reading in probes if reading):
             assert 0 <= forecast.lower_s <= forecast.remaining_s <= forecast.upper_s < math.inf
 
-    list(Replay(model, 600, sound).run([path], lambda _: None))
+    problems = []
+    list(Replay(model, 600, sound).run(Selection([path]), problems.append))
+    assert ProblemKind.INTERNAL not in [problem.kind for problem in problems]

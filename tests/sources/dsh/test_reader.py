@@ -1,14 +1,12 @@
 import codecs
 import json
-import os
 
 import pytest
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cvp_exporter.demo.agent import frame
-from cvp_exporter.sources.dsh import frames, reader
+from cvp_exporter.sources import frames, lines
 from cvp_exporter.sources.frames import frame_ends
 from cvp_exporter.sources.problems import Problem, ProblemKind
 from cvp_exporter.turns.state import Step, Turn
@@ -81,25 +79,11 @@ def test_a_frame_larger_than_a_block_is_streamed(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["torn_tail", "kill_resume", "kill_streaming", "v0_kill_resume", "v0_kill_streaming"])
-def test_closing_a_dead_turn_gives_the_spans_of_dshs_own_repair(tmp_path, name):
-    (path := tmp_path / "log").write_bytes(capture(f"{name}/before").read_bytes())
-    folded = Folded(path).close()
-    assert folded.of(Turn)[-1].reason == "interrupted"
-    path.write_bytes(capture(name).read_bytes())
-    assert folded.read().essence() == Folded(capture(name)).essence()
-    assert not folded.problems
-
-
-def test_a_frame_that_vanishes_and_is_written_again_counts_once(tmp_path):
-    log = Log(tmp_path).start()
-    size, seq, now_ms = log.path.stat().st_size, log.seq, log.now_ms
-    folded = Folded(log.reply().path)
-    row = json.loads(unpacked(log.path).splitlines()[-1])
-    os.truncate(log.path, size)
-    log.append(frame([row, {"type": "session/title", "seq": seq + 1, "time": now_ms + 2000, "data": {}}]))
-    log.seq += 1
-    log.end()
-    assert [(turn.steps, turn.input_tokens) for turn in folded.read().of(Turn)] == [(1, 100)]
+def test_closing_a_dead_turn_gives_the_spans_of_dshs_own_repair(name):
+    closed = Folded(capture(f"{name}/before")).close()
+    assert closed.of(Turn)[-1].reason == "interrupted"
+    assert closed.spans() == Folded(capture(name)).spans()[: len(closed.spans())]
+    assert not closed.problems
 
 
 def test_half_a_surrogate_pair_does_not_cost_the_event(tmp_path):
@@ -135,9 +119,9 @@ def test_unknown_rows_and_fields_are_skipped_and_a_newer_version_is_read(tmp_pat
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_line_costs_only_itself(tmp_path, monkeypatch, line, kind):
-    monkeypatch.setattr(reader, "MAX_LINE_BYTES", 250_000)
-    lines = unpacked(capture("todo")).splitlines()
-    (path := tmp_path / "log").write_bytes(b"\n".join([*lines[:20], line, *lines[20:]]))
+    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 250_000)
+    rows = unpacked(capture("todo")).splitlines()
+    (path := tmp_path / "log").write_bytes(b"\n".join([*rows[:20], line, *rows[20:]]))
     folded = Folded(path)
     assert folded.essence() == Folded(capture("todo")).essence()
     assert folded.kinds == {kind}

@@ -1,0 +1,68 @@
+import fcntl
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from cvp_exporter.offline import checkup
+from cvp_exporter.sources.agents import SOURCES
+from tests.support.checks import call
+from tests.support.logs import CAPTURES, Log, simulated, write
+from tests.support.programs import free_port
+
+
+@pytest.fixture(autouse=True)
+def _quick(monkeypatch):
+    monkeypatch.setattr(checkup, "WATCH_S", 0.01)
+
+
+def findings(topic, *arguments, code=0):
+    answer = json.loads(call("doctor", "--json", *arguments, code=code).stdout)
+    assert answer["ok"] is (code == 0)
+    return [(each["level"], each["fact"]) for each in answer["findings"] if each["topic"] == topic]
+
+
+def test_each_failure_comes_with_a_fix(tmp_path, sink, monkeypatch):
+    home = shutil.copytree(CAPTURES / "migrate_v0_to_v4", tmp_path / "home")
+    assert "1 in format v0, 1 in format v4" in call("doctor", home).output
+    Log(home, "broken").append(b"garbage" * 9)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{free_port()}")
+    arguments = home, tmp_path / "none", "--model", tmp_path, "--prices", tmp_path / "none"
+    lines = call("doctor", *arguments, code=1).output.splitlines()
+    failures = [(line.split()[1], lines[at + 1].split()[0]) for at, line in enumerate(lines) if line.startswith("FAIL")]
+    assert failures == [(topic, "Fix:") for topic in ("log", "home", "model", "prices", "otlp")]
+
+
+def test_one_agents_home_is_enough_and_each_is_named(tmp_path, monkeypatch):
+    for name in "HOME", "DSH_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME":
+        monkeypatch.setenv(name, str(tmp_path / name))
+    assert [level for level, _ in findings("home", code=1)] == ["fail"] * len(SOURCES)
+    for count, (agent, source) in enumerate(SOURCES.items(), 1):
+        write(simulated(source.default_homes()[0], turns=1, agent=agent))
+        levels, facts = zip(*findings("home"), strict=True)
+        assert (set(levels), sum(": 1 session (" in fact for fact in facts)) == ({"ok"}, count)
+        assert facts[count - 1].endswith(source.title)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists its locks")
+def test_locks_are_ok_only_where_one_is_seen_held(tmp_path):
+    with Log(home := tmp_path / "home").start().path.with_name("session.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        synced = shutil.copytree(home, tmp_path / "synced")
+        assert [level for level, _ in findings("locks", home, synced)] == ["ok", "warn"]
+        assert "ends every open turn" in findings("locks", synced, "--locks", "trust")[0][1]
+        assert findings("locks", home, "--locks", "ignore")[0][0] == "warn"
+
+
+def test_dshs_sqlite_store_is_said_to_be_unread(tmp_path):
+    (store := tmp_path / "sessions/.segments/sessions.sqlite").parent.mkdir(parents=True)
+    store.touch()
+    for home in tmp_path, tmp_path / "sessions":
+        assert any(level == "warn" and "SQLite store" in fact for level, fact in findings("home", home))
+
+
+def test_a_path_that_is_not_utf8_gives_valid_json(tmp_path):
+    Log(home := tmp_path / os.fsdecode(b"caf\xe9"))
+    assert findings("home", home)[0][1].encode().endswith(b"1 session (1 in format v4) of dsh")
