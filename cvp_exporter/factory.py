@@ -10,8 +10,9 @@ from msgspec import DecodeError, Struct
 
 from cvp_exporter import __version__
 from cvp_exporter.clock import Clock, SystemClock
-from cvp_exporter.delivery.dispatch import Dispatch, Route
+from cvp_exporter.delivery.dispatch import Dispatch
 from cvp_exporter.delivery.outbox import Outbox
+from cvp_exporter.delivery.route import Route
 from cvp_exporter.delivery.sender import Sender, on_thread
 from cvp_exporter.errors import UserError
 from cvp_exporter.forecast.call_lengths import CallLengths
@@ -44,7 +45,6 @@ from cvp_exporter.store.state import State, copy_of_learned
 from cvp_exporter.telemetry import definitions as d
 from cvp_exporter.telemetry.answers import Backend
 from cvp_exporter.telemetry.metrics import Metrics
-from cvp_exporter.telemetry.spans import SpanBuilder
 from cvp_exporter.turns.fold import Context
 from cvp_exporter.usage.prices import Prices
 from cvp_exporter.views.sessions import Status
@@ -194,8 +194,11 @@ class Parts:
 
     def _route(self, backend: Backend, wake: threading.Event) -> Route:
         settings, outbox = self._settings, Outbox(backend, clock=self._steady_s, random=self._machine.random)
-        builder = SpanBuilder(lambda agent: settings.capture and settings.selection.shares_text(agent))
-        return Route(builder, outbox, Sender(outbox, self.metrics, wake.set, spawn=self._machine.spawn))
+        sender, shares_text = (
+            Sender(outbox, self.metrics, wake.set, spawn=self._machine.spawn),
+            settings.selection.shares_text,
+        )
+        return Route(outbox, sender, self._state.writes, lambda agent: settings.capture and shares_text(agent))
 
     def _estimator(self) -> Callable[[Track], None]:
         from cvp_exporter.live.estimator import Estimator

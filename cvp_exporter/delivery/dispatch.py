@@ -3,14 +3,11 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 
-from msgspec import Struct
-
 from cvp_exporter.clock import Clock
 from cvp_exporter.delivery.baseline import HistoryFilter
-from cvp_exporter.delivery.ledger import Claim, Ledger
-from cvp_exporter.delivery.outbox import Outbox
+from cvp_exporter.delivery.ledger import Ledger
 from cvp_exporter.delivery.parents import Parents
-from cvp_exporter.delivery.sender import Sender
+from cvp_exporter.delivery.route import Route
 from cvp_exporter.events import Detail, SessionInfo
 from cvp_exporter.forecast.forecast import Forecast
 from cvp_exporter.sources.agents import SOURCES
@@ -23,23 +20,12 @@ from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.store.marks import Baseline, Settled, TurnMarks
 from cvp_exporter.store.sent import Sent
 from cvp_exporter.store.writes import Writes
-from cvp_exporter.telemetry.encoding import Span
-from cvp_exporter.telemetry.spans import SpanBuilder
 from cvp_exporter.turns.fold import Context
 from cvp_exporter.turns.lineage import CallRef
 from cvp_exporter.turns.state import Finished, LooseCall, Step, Turn
 
-MAX_BACKLOG_BYTES = 2 << 20
 MAY_RUN_MS = 24 * 3_600_000  # a turn that has been silent for longer was not running at the first start
 STARTING_MS = 60_000  # stamps up to this far past our start are of rows that were written meanwhile
-
-
-class Route(Struct, frozen=True):
-    """The way to a backend."""
-
-    builder: SpanBuilder
-    outbox: Outbox
-    sender: Sender
 
 
 class _Log(FoldedLog):
@@ -67,7 +53,6 @@ class Dispatch:
         report: Report,
     ) -> None:
         self.followers = Followers(catalog, endings, clock, report, self._begin)
-        self.waiting_spans = 0
         self._catalog, self._context, self._writes, self._marks = catalog, context, writes, marks
         self._route, self._served, self._clock, self._report = route, served, clock, report
         self._ledger, self._settled, self._baseline = (
@@ -76,11 +61,13 @@ class Dispatch:
             Baseline(writes),
         )
         self._parents = Parents(self._locate_parent, context)
-        self._in_flight: list[tuple[Claim, list[Span]]] = []
-        self._read_through: dict[str, LogFile] = {}
         self._review_due = False
         self._filling: Iterator[None] | None = None
         self._behind_since_ms: int | None = None
+
+    @property
+    def waiting_spans(self) -> int:
+        return self._route.waiting if self._route else 0
 
     @property
     def lag_s(self) -> float:
@@ -97,56 +84,35 @@ class Dispatch:
 
     def work(self, deadline_s: float) -> bool:
         """True if there is more to do at once."""
-        route = self._route
-        if route is not None and route.sender.busy:
+        if (route := self._route) is None:
+            return self._fill(deadline_s)
+        if route.busy:
             return False
-        self._note_accepted()
+        route.note_accepted()
         more = self._fill(deadline_s)
-        if route is not None:
-            self.waiting_spans = len(route.outbox)
-            if not self.waiting_spans and not more:
-                self._behind_since_ms = None
-            elif self._behind_since_ms is None:
-                self._behind_since_ms = self._clock.steady_ms()
-            if not more and not route.outbox.due_in_s:
-                self._writes.commit()  # the ledger's entries go first
-                route.sender.send()
-                return not route.sender.busy
-        if not self._in_flight:
-            self._note_accepted()
-        return more
+        if not (more or route.waiting):
+            self._behind_since_ms = None
+        elif self._behind_since_ms is None:
+            self._behind_since_ms = self._clock.steady_ms()
+        return more or (route.send() and not route.busy)
 
     def finish(self, deadline_s: float) -> None:
         """Deliver what the time allows. The last second starts no request, whose answer could come too late."""
-        sender = self._route.sender if self._route else None
-        hurried = False
+        route, hurried = self._route, False
         while time.monotonic() < deadline_s:
-            if sender is not None and sender.busy:
+            if route is not None and route.busy:
                 time.sleep(0.01)
-            elif self._route is not None and not hurried:
+            elif route is not None and not hurried:
                 hurried = True
-                self._route.outbox.hurry()
-            elif time.monotonic() > deadline_s - 1 or not (self.work(deadline_s - 1) or (sender and sender.busy)):
-                self._note_accepted()
-                self.waiting_spans = len(self._route.outbox) if self._route else 0
-                return
-
-    def _note_accepted(self) -> None:
-        waiting = {id(span) for span in self._route.outbox} if self._route and self._in_flight else set()
-        in_flight, self._in_flight = self._in_flight, []
-        for claim, spans in in_flight:
-            if waiting.isdisjoint(map(id, spans)):
-                self._ledger.accept(claim)
-            else:
-                self._in_flight.append((claim, spans))
-        if not self._in_flight:
-            for log in self._read_through.values():
-                self._settled.add(log)
-            self._read_through.clear()
+                route.send(hurry=True)
+            elif time.monotonic() > deadline_s - 1 or not (self.work(deadline_s - 1) or (route and route.busy)):
+                break
+        if route is not None and not route.busy:
+            route.note_accepted()
 
     def _fill(self, deadline_s: float) -> bool:
         """True if it was the deadline that stopped it."""
-        while self._route is None or self._route.outbox.size < MAX_BACKLOG_BYTES:
+        while self._route is None or self._route.has_room:
             if self._filling is None:
                 if not (self.followers.unread or self._review_due):
                     break
@@ -180,7 +146,6 @@ class Dispatch:
         """Yields after each small piece of work."""
         followers = self.followers
         for place in list(followers.unread):
-            self._read_through.pop(place, None)
             with followers.isolated(place):
                 if (followed := followers.take(place)) is not None:
                     yield from self._read(followed)
@@ -190,7 +155,7 @@ class Dispatch:
                 if fate in (Fate.DEAD, Fate.ABANDONED):
                     with followers.isolated(followed.log.place):
                         yield from self._queue(followed, followed.reading.closing())
-                        self._read_through[followed.log.place] = followed.log
+                        self._settled.add(followed.log)
             followers.tidy()
 
     def _read(self, followed: Followed[_Log]) -> Iterator[None]:
@@ -198,7 +163,7 @@ class Dispatch:
             yield from self._queue(followed, records)
             yield
         if self.followers.reached_end(followed) and followed.open_turn is None:
-            self._read_through[followed.log.place] = followed.log
+            self._settled.add(followed.log)
 
     def _queue(self, followed: Followed[_Log], records: list[Finished]) -> Iterator[None]:
         log = followed.reading
@@ -207,13 +172,8 @@ class Dispatch:
                 for found in self._parents.search(record.session, log.fold.label, followed.log):
                     log.started_by = found
                     yield
-            for claim in self._ledger.claim(record):
-                if self._route is None:
-                    self._ledger.accept(claim)
-                else:
-                    spans = self._route.builder.build(claim.record, self._forecast_for(claim.record), log.started_by)
-                    self._route.outbox.add(spans)
-                    self._in_flight.append((claim, spans))
+            if (new := self._ledger.unsent(record)) is not None and self._route is not None and log.fold is not None:
+                self._route.add(new, log.fold.session, self._forecast_for(new), log.started_by)
             yield
 
     def _forecast_for(self, record: Finished) -> Forecast | None:
@@ -222,7 +182,7 @@ class Dispatch:
         return self._served.pop((record.turn.uid, record.key) if isinstance(record, Step) else (record.uid, ""), None)
 
     def _begin(self, log: LogFile) -> _Log:
-        capture = self._route is not None and self._route.builder.capture(log.agent)
+        capture = self._route is not None and self._route.capture(log.agent)
         begun = _Log(log, self._report, Detail.CONTENT if capture else Detail.FACTS, self._context)
         begun.history = HistoryFilter(self._baseline.last_ms(log), lambda turn: bool(self._marks.holder_of(turn)))
         return begun

@@ -1,14 +1,12 @@
-"""Decide which calls the backend does not have yet, and under which ids they go.
+"""Decide which calls have not been sent yet, and under which ids they go.
 
 A log may be read many times, in several copies, and cut back in between. So nothing here goes by position: each turn
-has a book of what was sent, and a record is compared with that. An entry is written before its spans leave, so an id
-keeps its meaning even if the answer is lost.
+has a book of what was sent, and a record is compared with that.
 """
 
-from collections.abc import Iterator
 from zlib import crc32
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from cvp_exporter.events import EndReason
 from cvp_exporter.store.digests import row_id
@@ -19,39 +17,29 @@ KEPT_BOOKS = 2000
 
 
 class _Book:
-    def __init__(self, uid: str, entries: list[Entry], by_number: SentByNumber | None) -> None:
-        self.uid, self.by_number = uid, by_number
-        self.entries: list[Entry] = []
-        self.endings: list[int] = []  # numbers of entries, as are the next two
-        self.slots: dict[int, list[int]] = {}
-        self.in_flight: set[int] = set()
-        for entry in entries:
-            self.add(entry)
+    def __init__(self, uid: str, sent: Sent, session_key: str) -> None:
+        self.by_number = sent.by_number(session_key)
+        self.slots: dict[int, list[Piece]] = {}
+        self.endings: list[Ending] = []
+        self.since_ending: list[Piece] = []
+        self.size = 0
+        self._uid, self._sent = uid, sent
+        for entry in sent.entries(uid):
+            self._index(entry)
 
-    def add(self, entry: Entry) -> int:
-        number = len(self.entries)
-        self.entries.append(entry)
-        (self.slots.setdefault(entry.slot, []) if isinstance(entry, Piece) else self.endings).append(number)
-        return number
+    def enter(self, entry: Entry) -> None:
+        self._sent.put(self._uid, self.size, entry)
+        self._index(entry)
 
-    def pieces(self, slot: int) -> list[tuple[int, Piece]]:
-        return [(n, each) for n in self.slots.get(slot, ()) if isinstance(each := self.entries[n], Piece)]
-
-    def ending(self, part: int) -> Ending:
-        ending = self.entries[self.endings[part]]
-        assert isinstance(ending, Ending)
-        return ending
-
-    def is_due(self, number: int) -> bool:
-        return not self.entries[number].accepted and number not in self.in_flight
-
-
-class Claim(Struct, frozen=True):
-    """`record` is to be sent. Give the claim back to `Ledger.accept` once the backend has it."""
-
-    record: Finished
-    book: _Book
-    number: int
+    def _index(self, entry: Entry) -> None:
+        self.size += 1
+        if isinstance(entry, Ending):
+            self.endings.append(entry)
+            self.since_ending = []
+        else:
+            self.slots.setdefault(entry.slot, []).append(entry)
+            if entry.totals is not None:
+                self.since_ending.append(entry)
 
 
 class Ledger:
@@ -59,112 +47,87 @@ class Ledger:
         self._sent = sent
         self._books: dict[str, _Book] = {}  # least recently used first
 
-    def claim(self, record: Finished) -> list[Claim]:
-        """Nothing for a record that has been sent or is on its way."""
+    def unsent(self, record: Finished) -> Finished | None:
+        """What is new in a record, which from now on counts as sent."""
         if isinstance(record, LooseCall):
-            uid = record.turn.uid if record.turn else record.turn_key
-            due = list(self._loose_call(book := self._book(uid, record.session.key), record))
-        else:
-            turn = record.turn if isinstance(record, Step) else record
-            book = self._book(turn.uid, turn.session.key)
-            due = list(self._step(book, record)) if isinstance(record, Step) else []
-            if record is turn:
-                self._note_ending(book, turn)
-            due += [(n, _ended(book, turn, part)) for part, n in enumerate(book.endings) if book.is_due(n)]
-        book.in_flight.update(number for number, _ in due)
-        return [Claim(what, book, number) for number, what in due]
-
-    def accept(self, claim: Claim) -> None:
-        entry = claim.book.entries[claim.number]
-        entry.accepted = True
-        claim.book.in_flight.discard(claim.number)
-        self._sent.put(claim.book.uid, claim.number, entry)
+            return _loose_call(
+                self._book(record.turn.uid if record.turn else record.turn_key, record.session.key), record
+            )
+        if isinstance(record, Step):
+            return _step(self._book(record.turn.uid, record.turn.session.key), record)
+        return _turn(self._book(record.uid, record.session.key), record)
 
     def _book(self, uid: str, session_key: str) -> _Book:
-        book = self._books.pop(uid, None) or _Book(uid, self._sent.entries(uid), self._sent.by_number(session_key))
-        if len(self._books) >= KEPT_BOOKS and (
-            idle := next((b for b in self._books.values() if not b.in_flight), None)
-        ):
-            del self._books[idle.uid]
-        self._books[uid] = book
+        book = self._books[uid] = self._books.pop(uid) if uid in self._books else _Book(uid, self._sent, session_key)
+        if len(self._books) > KEPT_BOOKS:
+            del self._books[next(iter(self._books))]
         return book
 
-    def _enter(self, book: _Book, entry: Entry) -> int:
-        self._sent.put(book.uid, number := book.add(entry), entry)
-        return number
 
-    def _step(self, book: _Book, step: Step) -> Iterator[tuple[int, Finished]]:
-        turn, slot, start_ms = step.turn, _slot(step.key), step.start_ms - step.turn.start_ms
-        requests = {_request_digest(call): call for call in step.model_calls}
-        tools = {crc32(f"{key}@{call.start_ms}".encode()): key for key, call in step.calls.items()}
-        same = [(number, piece) for number, piece in book.pieces(slot) if piece.start_ms == start_ms]
-        new = (requests.keys() | tools.keys()).difference(*(piece.calls for _, piece in same))
-        if same:  # a request that was cut off in this reading alone is one that the backend has in full
-            new = {digest for digest in new if digest in tools or not requests[digest].was_cut_off}
-
-        def only(digests: set[int]) -> Step:
-            model_calls = [call for digest, call in requests.items() if digest in digests]
-            calls = {key: step.calls[key] for digest, key in tools.items() if digest in digests}
-            return structs.replace(step, model_calls=model_calls, calls=calls)
-
-        if new or not same:
-            sent_before = not same and _step_was_sent(book.by_number, step)
-            if not (sent_before or book.endings) and _turn_was_sent(book.by_number, turn):
-                self._enter(book, Ending(True, turn.start_ms, step.start_ms, EndReason.INTERRUPTED, None, Totals()))
-            part = len(book.endings)
-            renamed = any(piece.part == part for _, piece in book.pieces(slot))
-            piece = Piece(sent_before, slot, start_ms, sorted(new), part, renamed, _sum(only(new)) if part else None)
-            same.append((self._enter(book, piece), piece))
-        for number, piece in same:
-            if book.is_due(number):
-                key = f"{step.key}~{number}" if piece.renamed else step.key
-                yield number, structs.replace(only(set(piece.calls)), turn=_part(turn, piece.part), key=key)
-
-    def _loose_call(self, book: _Book, loose: LooseCall) -> Iterator[tuple[int, Finished]]:
-        call, slot = loose.call, _slot(loose.call.key)
-        if not book.pieces(slot):
-            mark, turn = book.by_number, loose.turn.number if loose.turn else 0
-            sent_before = mark is not None and turn <= mark.step_turn and call.end_ms <= mark.time_ms
-            self._enter(book, Piece(sent_before, slot, 0, []))
-        return ((number, loose) for number, _ in book.pieces(slot) if book.is_due(number))
-
-    def _note_ending(self, book: _Book, turn: Turn) -> None:
-        reason, part = turn.reason or EndReason.OTHER, len(book.endings)
-        start_ms, totals = turn.start_ms, Totals(*(getattr(turn, name) for name in Totals.__struct_fields__))
-        if part:
-            before = book.ending(part - 1)
-            later = [each for each in book.entries if isinstance(each, Piece) and each.part == part and each.totals]
-            corrects = before.reason is EndReason.INTERRUPTED and reason is not EndReason.INTERRUPTED
-            if not (later or (corrects and turn.last_ms >= before.end_ms)):
-                return
-            start_ms = min([turn.last_ms, *(turn.start_ms + each.start_ms for each in later)])
-            totals = Totals(*map(sum, zip(*(structs.astuple(each.totals or Totals()) for each in later), strict=True)))
-        sent_before = not part and _turn_was_sent(book.by_number, turn)
-        self._enter(book, Ending(sent_before, start_ms, turn.last_ms, reason, turn.error_type, totals))
-
-
-def _part(turn: Turn, part: int) -> Turn:
-    """Work that comes after a turn's ending was sent is a turn of its own, linked to the one before."""
-    if not part:
-        return turn
-    before = f"{turn.key}~{part - 1}" if part > 1 else turn.key
-    return structs.replace(turn, key=f"{turn.key}~{part}", continues=before, notes=[], soft_cuts=0, loops=0)
-
-
-def _ended(book: _Book, turn: Turn, part: int) -> Turn:
-    ending = book.ending(part)
-    return structs.replace(
-        _part(turn, part),
-        start_ms=ending.start_ms,
-        end_ms=ending.end_ms,
-        last_ms=ending.end_ms,
-        reason=ending.reason,
-        error_type=ending.error_type,
-        **structs.asdict(ending.totals),
+def _step(book: _Book, step: Step) -> Step | None:
+    turn, slot, start_ms = step.turn, _slot(step.key), step.start_ms - step.turn.start_ms
+    requests = {_request_digest(call): call for call in step.model_calls}
+    tools = {crc32(f"{key}@{call.start_ms}".encode()): key for key, call in step.calls.items()}
+    namesakes = book.slots.get(slot, [])
+    if same := [piece for piece in namesakes if piece.start_ms == start_ms]:
+        known = {digest for piece in same for digest in piece.calls}
+        # A request that is cut off in this reading alone is one that was sent in full.
+        requests = {digest: call for digest, call in requests.items() if digest not in known and not call.was_cut_off}
+        tools = {digest: key for digest, key in tools.items() if digest not in known}
+        if not (requests or tools):
+            return None
+    elif _step_was_sent(book.by_number, step):
+        book.enter(Piece(slot, start_ms, [*requests, *tools]))
+        return None
+    if not book.endings and _turn_was_sent(book.by_number, turn):
+        book.enter(Ending(step.start_ms, EndReason.INTERRUPTED))
+    step = structs.replace(
+        step,
+        turn=_continuation(turn, len(book.endings)),
+        key=f"{step.key}~{book.size}" if namesakes else step.key,
+        model_calls=list(requests.values()),
+        calls={key: step.calls[key] for key in tools.values()},
     )
+    book.enter(Piece(slot, start_ms, [*requests, *tools], _totals_of(step) if book.endings else None))
+    return step
 
 
-def _sum(step: Step) -> Totals:
+def _loose_call(book: _Book, loose: LooseCall) -> LooseCall | None:
+    if (slot := _slot(loose.call.key)) in book.slots:
+        return None
+    book.enter(Piece(slot, 0, []))
+    mark, turn = book.by_number, loose.turn.number if loose.turn else 0
+    return None if mark is not None and turn <= mark.step_turn and loose.call.end_ms <= mark.time_ms else loose
+
+
+def _turn(book: _Book, turn: Turn) -> Turn | None:
+    ending = Ending(turn.last_ms, turn.reason or EndReason.OTHER)
+    if not book.endings:
+        book.enter(ending)
+        return None if _turn_was_sent(book.by_number, turn) else turn
+    before, later = book.endings[-1], book.since_ending
+    corrects = before.reason is EndReason.INTERRUPTED is not ending.reason and ending.end_ms >= before.end_ms
+    if not (later or corrects):
+        return None
+    columns = zip(*(structs.astuple(piece.totals) for piece in later if piece.totals), strict=True)
+    continuation = structs.replace(
+        _continuation(turn, len(book.endings)),
+        start_ms=min([turn.last_ms, *(turn.start_ms + piece.start_ms for piece in later)]),
+        **structs.asdict(Totals(*map(sum, columns))),
+    )
+    book.enter(ending)
+    return continuation
+
+
+def _continuation(turn: Turn, endings: int) -> Turn:
+    """Work that comes after a turn's ending was sent is a turn of its own, linked to the one before."""
+    if not endings:
+        return turn
+    before = f"{turn.key}~{endings - 1}" if endings > 1 else turn.key
+    return structs.replace(turn, key=f"{turn.key}~{endings}", continues=before, notes=[], soft_cuts=0, loops=0)
+
+
+def _totals_of(step: Step) -> Totals:
     billed = [(call.usage, call.cost_usd) for call in step.model_calls if call.usage is not None]
     return Totals(
         steps=1,
@@ -183,17 +146,17 @@ def _slot(key: str) -> int:
 
 def _request_digest(call: ModelCall) -> int:
     """An answer with an id may grow, so its times do not tell it apart."""
-    return crc32((call.id or f"{call.key} {call.start_ms} {call.end_ms} {call.was_cut_off}").encode())
-
-
-def _is_numbered(turn: Turn) -> bool:
-    return turn.key != turn.uid
+    return crc32(
+        (
+            f"{call.key} {call.id}" if call.id else f"{call.key} {call.start_ms} {call.end_ms} {call.was_cut_off}"
+        ).encode()
+    )
 
 
 def _turn_was_sent(mark: SentByNumber | None, turn: Turn) -> bool:
-    return mark is not None and _is_numbered(turn) and turn.number <= mark.turn
+    return mark is not None and turn.key != turn.uid and turn.number <= mark.turn
 
 
 def _step_was_sent(mark: SentByNumber | None, step: Step) -> bool:
-    numbered = _is_numbered(step.turn) and step.key == str(step.number)
+    numbered = step.turn.key != step.turn.uid and step.key == str(step.number)
     return mark is not None and numbered and (step.turn.number, step.number) <= (mark.step_turn, mark.step)

@@ -48,7 +48,7 @@ class Newness:
 
     def is_current(self, turn: Turn) -> bool:
         """False for a reading that has not come as far as the turn's known end."""
-        return not self._marks.is_behind(turn.uid, turn.last_ms)
+        return not self._marks.is_behind(turn.uid, turn.event_ms)
 
     def first_time(self, uid: str, what: Hashable, time_ms: int) -> bool:
         """Whether this is the first reading to bring something that happened in a turn."""

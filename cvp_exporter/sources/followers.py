@@ -47,7 +47,7 @@ class Followed(Generic[R]):
     @property
     def open_turn(self) -> Turn | None:
         turn = self.reading.fold.turn if self.reading.fold else None
-        return None if turn is None or self.closed == (turn.uid, turn.last_ms) else turn
+        return None if turn is None or self.closed == (turn.uid, turn.event_ms) else turn
 
 
 class Followers(Generic[R]):
@@ -132,7 +132,7 @@ class Followers(Generic[R]):
                 if fate in (Fate.DEAD, Fate.ABANDONED):
                     fate = fate if self._is_certain(followed, turn, now_ms) else Fate.UNKNOWN
             if fate in (Fate.DEAD, Fate.ABANDONED):
-                followed.closed = turn.uid, turn.last_ms
+                followed.closed = turn.uid, turn.event_ms
             if self.following.get(followed.log.place) is followed:
                 yield followed, turn, fate, holder
 

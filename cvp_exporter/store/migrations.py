@@ -54,10 +54,12 @@ def _format_2(db: sqlite3.Connection) -> None:
         CREATE TABLE turn_marks (
             turn INTEGER PRIMARY KEY, ended_ms INTEGER, holder TEXT, progress REAL NOT NULL
         );
-        -- Each step and ending that was handed to the backend.
+        -- Each step and ending that has been given its ids.
         CREATE TABLE sent (
             turn INTEGER NOT NULL, number INTEGER NOT NULL, entry BLOB NOT NULL, PRIMARY KEY (turn, number)
         ) WITHOUT ROWID;
+        -- Their spans, by trace and span id, until the backend accepts them.
+        CREATE TABLE unaccepted (id BLOB PRIMARY KEY, span BLOB NOT NULL);
         -- How far format 1 had sent each session: the last turn's own span, and the last step.
         CREATE TABLE sent_by_number (
             session TEXT PRIMARY KEY, turn INTEGER, step_turn INTEGER, step INTEGER, time_ms INTEGER

@@ -74,6 +74,7 @@ class SessionFold:
             if event.time_ms != turn.last_ms or turn.shift_ms:  # half of all events share the last one's stamp
                 clock.advance(turn, event.time_ms, self._context.sleeps)
             if kind is not ev.Activity:
+                turn.event_ms = turn.last_ms
                 turn.work_event_ms = turn.last_ms - turn.start_ms - turn.waited_ms - turn.slept_ms
                 within_turn(self, event, turn)
 
@@ -98,6 +99,7 @@ class SessionFold:
 
     def _move(self, turn: Turn, stamp_ms: int) -> None:
         clock.advance(turn, stamp_ms, self._context.sleeps)
+        turn.event_ms = turn.last_ms
         turn.work_event_ms = turn.last_ms - turn.start_ms - turn.waited_ms - turn.slept_ms
 
     def _is_repeat(self, event: ev.Event) -> bool:
@@ -113,7 +115,12 @@ class SessionFold:
             self._repeating = True
             return
         self._begun.add(hash(uid))
-        self.abandon()
+        if (turn := self.turn) is not None:
+            # Rows that gave no event since may have been the next turn's, or a resume's.
+            turn.last_ms = turn.event_ms
+            turn.waited_ms = min(turn.waited_ms, turn.last_ms - turn.start_ms - turn.work_event_ms)
+            turn.slept_ms = turn.last_ms - turn.start_ms - turn.work_event_ms - turn.waited_ms
+            self.abandon()
         first = not event.id and event.turn > self._last_turn and self._context.is_first(numbered, event.time_ms)
         self._last_turn, self._last_step = max(event.turn, self._last_turn), 0
         origin = ev.Origin.SUBAGENT if self.session.subagent else ev.Origin.PERSON
@@ -122,6 +129,7 @@ class SessionFold:
     def _open(self, number: int, key: str, uid: str, time_ms: int, origin: ev.Origin) -> Turn:
         self._compaction = None
         self.turn = Turn(self.session, number, key, uid, time_ms, origin, time_ms, self._provider, self._model)
+        self.turn.event_ms = time_ms
         return self.turn
 
     def _take_up(self, event: ev.Event) -> Turn | None:

@@ -87,7 +87,9 @@ class Session:
     def back_up(self):
         if self.content:
             shared = {id(self.random): self.random}
-            self.backups.append(deepcopy((self.content, self.writer, self.calls, self.tools, self.turns, self.turn), shared))
+            self.backups.append(
+                deepcopy((self.content, self.writer, self.calls, self.tools, self.turns, self.turn), shared)
+            )
 
     def restore(self):
         if self.backups:
@@ -205,7 +207,7 @@ class World:
         for span in self.arrived:
             facts = [item for item in attributes(span).items() if not item[0].startswith("cvp.forecast")]
             times = span.start_time_unix_nano, span.end_time_unix_nano
-            meanings[span.trace_id, span.span_id].add((span.name, span.parent_span_id, *times, *facts))
+            meanings[span.trace_id, span.span_id].add((span.name, span.parent_span_id, *times, repr(facts)))
         assert not [each for each in meanings.values() if len(each) > 1], "an id arrived with two meanings"
         spans = list({(span.trace_id, span.span_id): span for span in self.arrived}.values())
         assert all(span.start_time_unix_nano <= span.end_time_unix_nano for span in spans)
@@ -226,7 +228,9 @@ class World:
         for span in spans:
             if span.name.startswith("invoke_agent") and not span.links:
                 ended[span.start_time_unix_nano // 10**6].add(attributes(span)["cvp.turn.end_reason"])
-        assert {start for start, reasons in ended.items() if "interrupted" in reasons} <= self.may_die, "a living turn died"
+        assert {start for start, reasons in ended.items() if "interrupted" in reasons} <= self.may_die, (
+            "a living turn died"
+        )
         for session in self.sessions:
             assert set(session.turns) <= set(ended), "a turn is missing"
         deaths = sum(each.outcome == "interrupted" for each in self.announced)
