@@ -14,8 +14,22 @@ from cvp_exporter import __version__
 from cvp_exporter.cli.config import config_option
 from cvp_exporter.errors import UserError
 
-# Each is the function `command` in the module of the same name.
-COMMANDS = "run demo top status wait report exec doctor backfill replay evaluate train model".split()
+# Each is the function `command` in the module of the same name, which `--help` need not import.
+COMMANDS = {
+    "run": "Watch agents' logs; serve gauges and the live page; send spans.",
+    "demo": "Run the service on simulated agents.",
+    "top": "Show running turns in the terminal.",
+    "status": "Print one line about the running turns, for a prompt or tmux.",
+    "wait": "Wait for a session's work, subagents included.",
+    "report": "Sum up turns, tokens, cost and where the time went.",
+    "exec": "Run a CI job's command, and send the turns that it logs.",
+    "doctor": "Check the set-up, and say how to fix what is wrong.",
+    "backfill": "Send past turns as spans, then exit.",
+    "replay": "Run stored logs through the whole loop, into a CSV.",
+    "evaluate": "Score the forecasts on stored logs.",
+    "train": "Fit a model.",
+    "model": "List, rebuild or roll back models.",
+}
 
 
 @cache
@@ -28,7 +42,11 @@ def _load(name: str) -> click.Command:
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return COMMANDS
+        return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _load(cmd_name) if cmd_name in COMMANDS else None

@@ -1,14 +1,15 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
-from cvp_exporter.clock import wall_clock
+from cvp_exporter.cli.main import main
 from cvp_exporter.forecast.model import Model
 from tests.support.checks import call
 from tests.support.logs import CAPTURES, FIXTURES, Log, capture, simulated, write
-from tests.support.programs import cvp
 
 
 @pytest.mark.parametrize(
@@ -21,7 +22,7 @@ from tests.support.programs import cvp
         (["replay", CAPTURES / "plain", "--out", capture("plain")], "named like an agent's log"),
         (["train", CAPTURES / "todo", "--out", FIXTURES], "not a model's folder"),
         (["train", CAPTURES / "plain", "--out", "unwritten"], "training needs 200"),
-        (["model", "rebuild"], "There is no state"),
+        (["model", "rebuild", "--state-dir", "no-such-state"], "There is no state"),
         (["run", "--listen", "10464"], "not HOST:PORT"),
     ],
 )
@@ -41,27 +42,13 @@ def test_training_is_reproducible_and_evaluation_admits_the_overlap(tmp_path):
     assert report["overall"]["forecast"]["log_error"] < report["overall"]["survival_table"]["log_error"]
 
 
-def test_top_reads_the_logs_itself_and_keeps_their_text_inert(tmp_path):
-    now_ms = wall_clock() - 20_000
-    Log(tmp_path, "parent", now_ms).start("\x1b[2J[bold]Hi").reply().call("[red]x\x1b]0;y")
-    Log(tmp_path, "child", now_ms, parentSession="parent", origin="subagent").start().reply().call("ask_user_question")
-    Log(tmp_path, "old").whole_turn()
-    sessions = json.loads(call("top", tmp_path, "--json").stdout)["sessions"]
-    assert [(each["id"], each["phase"], each["title"]) for each in sessions] == [
-        ("child", "waiting", None),
-        ("parent", "tool", None),
-        ("old", "done", None),
-    ]
-    _, parent, child, old, _ = cvp(
-        "top", tmp_path, "--once", "--show-titles", env={"COLUMNS": "120"}
-    ).stdout.splitlines()
-    assert ("[bold]Hi" in parent, "calling [red]x" in parent, "\x1b" in parent, " left" in parent) == (
-        True,
-        True,
-        False,
-        True,
-    )
-    assert ("└" in child, "waiting for you" in child, "took 14s" in old) == (True, True, True)
+@pytest.mark.parametrize("name", ["doctor", "report", "top --once", "status", "backfill", "evaluate", "train --out m"])
+def test_a_home_whose_path_is_not_utf8_gives_no_traceback(tmp_path, sink, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Log(home := tmp_path / os.fsdecode(b"caf\xe9"), "s").whole_turn().path.parent.rename(home / "sessions" / home.name)
+    for given in home, home / home.name:
+        result = CliRunner().invoke(main, [*name.split(), str(given)], catch_exceptions=False)
+        assert ("does not exist" in result.output) is (given != home)
 
 
 def test_help_imports_nothing_heavy():

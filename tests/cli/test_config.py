@@ -67,7 +67,8 @@ def test_the_file_may_be_named_before_the_command_or_by_a_variable(tmp_path, mon
     assert json.loads(call("--config", path, "report").stdout)["total"]["turns"] == 1
     monkeypatch.setenv("CVP_CONFIG", str(path))
     assert json.loads(call("report").stdout)["total"]["turns"] == 1
-    assert str(tmp_path / "s") in call("model", "list").output
+    path.write_text('[model.list]\nmodel = "no-such-model"')
+    assert "no-such-model" in call("model", "list", code=1).output
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
+from cvp_exporter.clock import wall_clock
 from cvp_exporter.offline import checkup
 from cvp_exporter.sources.agents import SOURCES
 from tests.support.checks import call
 from tests.support.logs import CAPTURES, Log, simulated, write
-from tests.support.programs import free_port
+from tests.support.programs import free_port, run, until
 
 
 @pytest.fixture(autouse=True)
@@ -66,3 +67,35 @@ def test_dshs_sqlite_store_is_said_to_be_unread(tmp_path):
 def test_a_path_that_is_not_utf8_gives_valid_json(tmp_path):
     Log(home := tmp_path / os.fsdecode(b"caf\xe9"))
     assert findings("home", home)[0][1].encode().endswith(b"1 session (1 in format v4) of dsh")
+
+
+def test_a_test_notification_goes_out_only_when_it_is_asked_for(tmp_path, monkeypatch):
+    Log(home := tmp_path / "home")
+    command = f"cat >> {tmp_path / 'got'}"
+    assert findings("notify", home) == []
+    assert findings("notify", home, "--notify-command", command) == [("ok", "--notify-command took a test")]
+    assert "status 3" in findings("notify", home, "--notify-command", "exit 3", code=1)[0][1]
+    assert "SECRET" not in call("doctor", home, "--notify", "nothing://SECRET", code=1).output
+    monkeypatch.setenv("CVP_NOTIFY_COMMAND", command)
+    for flags, tests in ([], 1), (["--test-notify"], 2):
+        assert findings("notify", home, *flags)[0][0] == "ok"
+        assert [json.loads(line)["kind"] for line in (tmp_path / "got").read_text().splitlines()] == ["test"] * tests
+
+
+@pytest.mark.integration
+def test_the_running_exporter_is_found_and_checked(tmp_path, sink):
+    log = Log(tmp_path / "dsh", now_ms=wall_clock())
+    sink.judge = lambda spans: 400 if any(span.name == "invoke_agent dsh" for span in spans) else 200
+
+    def found(*more, code=0):
+        return findings("exporter", tmp_path / "dsh", "--state-dir", tmp_path / "state", *more, code=code)
+
+    with run(tmp_path, tmp_path / "gone", env={"CVP_TOKEN": "secret"}) as exporter:
+        (level, fact), missing = found()
+        assert (level, exporter.url in fact, fact.endswith("reading dsh")) == ("ok", True, True)
+        assert missing == ("warn", "its home 'gone' does not exist")
+        assert "needs a token" in found("--listen", exporter.url, code=1)[0][1]
+        log.whole_turn()
+        until(lambda: ("warn", "spans refused since it started: 1") in found())
+        exporter.kill()
+        assert [(level, fact[:15]) for level, fact in found()] == [("ok", "none is running")]
