@@ -20,7 +20,7 @@ def shown(page, program):
     """The arguments of each command in the page's code blocks."""
     text = page.read_text(encoding="utf-8").replace("\\\n", " ")
     blocks = [*re.findall(r"(?m)^    (.*)", text), *re.findall(r"(?ms)^```\w*\n(.*?)^```", text)]
-    found = re.findall(rf"(?m)(?:^|[;&|] +|^ *(?:\w+=\S+ +)+|^ *\$ | +){program} ([^\n;&|>]*)", "\n".join(blocks))
+    found = re.findall(rf"(?m)(?:^|[;&|]|run:) *(?:\$ )?(?:\w+=\S+ +)*{program} ([^\n;&|>]*)", "\n".join(blocks))
     return [shlex.split(line, comments=True) for line in found]
 
 
