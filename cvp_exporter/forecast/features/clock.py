@@ -6,6 +6,7 @@ from math import nan
 
 from msgspec import Struct
 
+from cvp_exporter.forecast.features.step import reply_of
 from cvp_exporter.forecast.history import Habits, beyond
 from cvp_exporter.turns.state import Turn
 
@@ -40,6 +41,8 @@ def clock(turn: Turn, now_ms: int, per_ms: float, user: Habits) -> Clock:
     elapsed, step = turn.work_ms(now_ms) * per_ms, turn.step
     since_event = elapsed - turn.work_event_ms * per_ms
     step_elapsed = since_event if step is None else elapsed - step.work_start_ms * per_ms
+    if step is not None and step.reply is not reply_of(step):
+        since_event = step_elapsed
     thinking = nan if step is not None and step.calls else step_elapsed
     pace = elapsed / (turn.steps + 1)
     return Clock(

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from cvp_exporter.forecast.features.pace import Pace
 from cvp_exporter.forecast.features.request import Request
+from cvp_exporter.forecast.features.step import reply_of
 from cvp_exporter.forecast.history import Habits, beyond
 from cvp_exporter.forecast.memory import NOTHING, Memory, call_cue, joined, reply_cue
 from cvp_exporter.turns.state import Step, ToolCall
@@ -82,7 +83,7 @@ def step_recall(step: Step | None, pending: ToolCall | None, pace: Pace, prompt_
     cue, earlier_cue = latest_cues(pending, pace)
     call, calls = memory.recall(cue), memory.recall(joined(earlier_cue, cue))
     stage = memory.recall(joined(prompt_cue, cue)) if prompt_cue else NOTHING
-    saying = step.reply.text if step and step.reply else ""
+    saying = answer.text if (answer := reply_of(step)) else ""
     said = saying or (pace.replies[0] if pace.reply_chars else "")
     reply = memory.recall(reply_cue(said)) if said else NOTHING
     return StepRecall(

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from cvp_exporter.events import ToolKind
 from cvp_exporter.forecast.features.pace import Pace
+from cvp_exporter.forecast.features.step import reply_of
 from cvp_exporter.forecast.words import SILENCE, Phrase, Speech, WordScorer
 from cvp_exporter.turns.state import Step, ToolCall
 
@@ -40,7 +41,7 @@ class Listener:
 
     def features(self, step: Step | None, pending: ToolCall | None, pace: Pace) -> tuple[Said, Latest]:
         said, thought, ran, opening = pace.replies[0], pace.thinking, pace.commands[0], pace.opening
-        if step is not None and (reply := step.reply) is not None:
+        if (reply := reply_of(step)) is not None:
             said, thought = reply.text or said, reply.thinking or thought
             opening = opening or reply.thinking or reply.text
         if pending is not None and pending.started.kind is ToolKind.SHELL:

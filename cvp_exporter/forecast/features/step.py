@@ -4,6 +4,7 @@ from math import nan
 
 from msgspec import Struct
 
+from cvp_exporter.events import Replied
 from cvp_exporter.forecast.features.pace import KINDS, Pace
 from cvp_exporter.turns.state import Step, ToolCall
 
@@ -19,13 +20,20 @@ class OpenStep(Struct, frozen=True, gc=False, kw_only=True):
     context_tokens: float
 
 
+def reply_of(step: Step | None) -> Replied | None:
+    """Not the first blocks of an answer: agents log them late, so a live forecast would never have had them."""
+    if step is None or (reply := step.reply) is None:
+        return None
+    return reply if reply.finish or reply.requested_calls or step.calls else None
+
+
 def pending_call(step: Step | None) -> ToolCall | None:
     """The newest that still runs."""
     return next(reversed(step.running.values())) if step and step.reply and step.running else None
 
 
 def open_step(step: Step | None, pace: Pace) -> OpenStep:
-    if step is None or (reply := step.reply) is None:
+    if step is None or (reply := reply_of(step)) is None:
         return OpenStep(context_tokens=pace.context)
     call = pending_call(step)
     return OpenStep(
