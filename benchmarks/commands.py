@@ -2,27 +2,30 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
 from random import Random
 
 import lightgbm
 import numpy as np
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks import homes, rivals
 from benchmarks.timing import best, report, seconds
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.demo import tasks
 from cvp_exporter.demo.agent import Agent
+from cvp_exporter.events import Detail
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.forecast.track import Forecaster
 from cvp_exporter.learning.timeline import Observer, Timeline
-from cvp_exporter.events import Detail
+from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.folding import FoldedLog
-from tests.support.logs import SHARED, logs_in
+from cvp_exporter.sources.reader import LogReader
+from tests.support.logs import SHARED, log_file, logs_in
 from tests.support.programs import Exporter, cvp, until
-from tests.support.sink import Local, spans_in
+from tests.support.sink import Local
 
 
 def fold_all(home: Path) -> None:
@@ -51,7 +54,7 @@ def forecast(folder: Path) -> None:
     timeline, turns = Timeline(forecaster, Observer()), []
     for seed in range(100):
         running = homes.Running(folder, seed, steps=5 + seed % 20)
-        events = list(reader := LogReader(str(running.path), print))
+        events = list(reader := LogReader(log_file(running.path), print))
         turns.append((running, reader, session := timeline.open(reader.session)))
         for event in events:
             timeline.apply(session, event)
@@ -100,33 +103,47 @@ def corpus(folder: Path) -> None:
 
 def scaling(folder: Path) -> None:
     small, large = (homes.history(folder / str(sessions), sessions, 25, seed=9) for sessions in (10, 100))
-    with Local(lambda *_: (200, {}, b"")) as sink:
-        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url, "CVP_STATE_DIR": str(folder / "none")}
+    for sessions in 3, 30:
+        for agent in SOURCES:
+            homes.history(folder / f"mixed{sessions}" / agent, sessions, 25, seed=9, agent=agent)
+    for steps in 1000, 10_000:
+        session = Agent.of("dsh", Random(1), "project", wall_clock() - 9 * homes.DAY_MS)
+        writes = homes.body(session, 1, actions=[tasks.READ, tasks.EDIT] * (steps // 2))
+        homes.put(folder / f"steps{steps}", session.writer.path, b"".join(writes))
+    states = (folder / f"state{number}" for number in count())
+    rows = "--out", folder / "rows.csv"
 
-        def compare(what: str, *commands: list[object]) -> None:
-            few, many = (seconds(partial(cvp, *command, env=env)) for command in commands)
+    with Local(lambda *_: (200, {}, b"")) as sink:
+
+        def compare(what: str, *commands: Sequence[object]) -> None:
+            env = {"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url}
+            few, many = (seconds(partial(cvp, *each, env=env | {"CVP_STATE_DIR": next(states)})) for each in commands)
             report(what, f"{few:.1f} s and {many:.1f} s: {many / few:.1f}×")
 
         for name, *flags in (
             ["backfill"],
-            ["replay", "--out", folder / "rows.csv"],
+            ["report"],
+            ["replay", *rows],
             ["evaluate", "--html", folder / "page.html"],
             ["train", "--out", folder / "model"],
             ["top", "--once"],
+            ["status"],
             ["doctor"],
         ):
             compare(f"`{name}` of 250 and 2,500 turns", [name, small, *flags], [name, large, *flags])
+        compare("`exec` beside those", *(["exec", "--home", home, "--", "true"] for home in (small, large)))
+        for what, names in (
+            ("225 and 2,250 turns of three agents", ("mixed3", "mixed30")),
+            ("one turn of 1,000 and 10,000 steps", ("steps1000", "steps10000")),
+        ):
+            for name, *flags in ["backfill"], ["report"], ["replay", *rows]:
+                compare(f"`{name}` of {what}", *([name, folder / home, *flags] for home in names))
 
         with Exporter("run", large, "--state-dir", folder / "state", "--no-rebuild") as exporter:
             until(lambda: exporter.scrape()("cvp_warming_up") == 0, 120)
         rebuild = "model", "rebuild", "--state-dir", folder / "state", "--turns"
-        compare("`model rebuild` from 50 and 500 turns", [*rebuild, 50], [*rebuild, 500])
+        few, many = (seconds(partial(cvp, *rebuild, turns, check=False)) for turns in (50, 500))
+        report("`model rebuild` from 50 and 500 turns", f"{few:.1f} s and {many:.1f} s: {many / few:.1f}×")
 
-        for steps in 1000, 10_000:
-            agent = Agent(Random(1), "project", wall_clock() - 9 * homes.DAY_MS)
-            homes.put(
-                folder / f"steps{steps}", agent, homes.body(agent, 1, actions=[tasks.READ, tasks.EDIT] * (steps // 2))
-            )
-        for name, *flags in ["backfill"], ["replay", "--out", folder / "rows.csv"]:
-            what = f"`{name}` of one turn of 1,000 and 10,000 steps"
-            compare(what, [name, folder / "steps1000", *flags], [name, folder / "steps10000", *flags])
+
+ALL = [reading, forecast, help_text, corpus, scaling]

@@ -16,7 +16,7 @@ from dashboards.generate import files
 from deploy.demo.scale_rules import scaled
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "models/README.md", *ROOT.glob("docs/*.md")]
+PAGES = [ROOT / "README.md", ROOT / "models/README.md", *ROOT.glob("docs/**/*.md")]
 SERIES = {metric.family + "_total" * (metric.kind == "counter"): metric for metric in definitions.ALL}
 
 
@@ -55,7 +55,7 @@ def test_every_option_is_documented():
 def test_only_real_series_are_named(path):
     named = re.findall(r"(?<![:\w])((?:cvp|gen_ai)_\w+?)(?:_bucket|_sum|_count)?(?![\w*:])", text(path))
     labels = {label for metric in definitions.ALL for label in metric.label_names}
-    assert set(named) - labels - {"cvp_exporter"} <= set(SERIES)
+    assert set(named) - labels - {"cvp_exporter", "cvp_docs"} <= set(SERIES)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -72,7 +72,9 @@ def test_every_alert_has_a_runbook_entry_and_a_case_that_fires():
     alerts = {rule["alert"]: rule for rule in rules if "alert" in rule}
     assert list(alerts) == re.findall("(?m)^### (.*)", text("docs/alerts.md"))
     assert set(alerts) == set(re.findall(r'alertname="(\w+)"', text("deploy/tests/rules.test.yml")))
-    assert all(rule["annotations"]["runbook"] == f"docs/alerts.md#{name.lower()}" for name, rule in alerts.items())
+    assert all(
+        rule["annotations"]["runbook_url"].endswith(f"/alerts.md#{name.lower()}") for name, rule in alerts.items()
+    )
 
 
 def test_generated_files_are_current():

@@ -4,10 +4,13 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 from click.core import ParameterSource
+
+if TYPE_CHECKING:
+    from cvp_exporter.sources.selection import Selection
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,18 +23,29 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **settings)
 
 
+homes = click.argument("homes", metavar="[HOME]...", nargs=-1, type=PATH, envvar="CVP_HOMES")
+agents = option("--agents", multiple=True, metavar="NAME,...", help="Read only these agents' logs.")
+
+
+def agent_names(given: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(" ".join(given).replace(",", " ").split()))
+
+
+def selection_of(homes: Sequence[Path], agents: Sequence[str]) -> "Selection":
+    """This imports every agent's reader."""
+    from cvp_exporter.sources.selection import Selection
+
+    return Selection([Path(os.path.expanduser(home)) for home in homes], agent_names(agents))
+
+
 def selection(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds `[HOME]...` and `--agents`, and passes both to the command as `selection`."""
 
-    @click.argument("homes", metavar="[HOME]...", nargs=-1, type=PATH, envvar="CVP_HOMES")
-    @option("--agents", multiple=True, metavar="NAME,...", help="Read only these agents' logs.")
+    @homes
+    @agents
     @functools.wraps(command)
     def with_selection(*arguments: Any, homes: Sequence[Path], agents: Sequence[str], **others: Any) -> Any:
-        from cvp_exporter.sources.selection import Selection
-
-        names = dict.fromkeys(" ".join(agents).replace(",", " ").split())
-        chosen = Selection([Path(os.path.expanduser(home)) for home in homes], list(names))
-        return command(*arguments, selection=chosen, **others)
+        return command(*arguments, selection=selection_of(homes, agents), **others)
 
     return with_selection
 
@@ -39,7 +53,7 @@ def selection(command: Callable[..., Any]) -> Callable[..., Any]:
 def _or_default_state(_context: click.Context, _parameter: click.Parameter, given: Path | None) -> Path:
     import platformdirs
 
-    return given.expanduser() if given else platformdirs.user_state_path("cvp-exporter", appauthor=False)
+    return Path(os.path.expanduser(given)) if given else platformdirs.user_state_path("cvp-exporter", appauthor=False)
 
 
 listen = option("--listen", default=DEFAULT_LISTEN, metavar="HOST:PORT", help="Address of the HTTP server.")
