@@ -65,9 +65,10 @@ class CatchUp(Observer):
 
     def work(self, deadline_s: float) -> bool:
         """True if there is more to do at once."""
-        if self._places and self._learning is None and self._clock.steady_ms() - self._noticed_ms >= QUIET_MS:
-            logs = [self._catalog.logs[place] for place in self._places & self._catalog.logs.keys()]
-            self._places, self._learning = set(), self._learn(logs)
+        due = self._learning is None and self._clock.steady_ms() - self._noticed_ms >= QUIET_MS
+        if due and (here := {place for place in self._places if place in self._catalog.logs}):
+            logs = [self._catalog.logs[place] for place in sorted(here)]
+            self._places, self._learning = self._places - here, self._learn(logs)
             self._archiving.append(self._archive.sync(logs))
         while (job := self._learning or next(iter(self._archiving), None)) is not None:
             if time.monotonic() > deadline_s:

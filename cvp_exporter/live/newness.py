@@ -43,8 +43,26 @@ class Newness:
     def may_run(self, stamp_ms: int) -> bool:
         return stamp_ms >= self._wall_ms - MAX_AGE_MS
 
-    def is_present(self, stamp_ms: int, appended: bool) -> bool:
-        return self.may_run(stamp_ms) if appended else self.is_recent(stamp_ms)
+    def is_present(self, stamp_ms: int, appended: bool, turn: Turn | None = None) -> bool:
+        """`turn` is the one that is open when the row comes."""
+        if appended:
+            return self.may_run(stamp_ms)
+        return self.is_recent(stamp_ms) and not (turn and self._was_read(turn.uid, stamp_ms + turn.shift_ms))
+
+    def is_unknown(self, turn: Turn) -> bool:
+        """Whether no reading has met this turn before, here or before a restart."""
+        return (mark := self._marks.of(turn.uid)).seen_ms is None and mark.ended_ms is None
+
+    def has_ended(self, turn: Turn) -> bool:
+        """Once already, whether or not it has gone on since."""
+        return self._marks.of(turn.uid).ended_ms is not None
+
+    def read_up_to(self, turn: Turn) -> None:
+        if not self._was_read(turn.uid, turn.last_ms):
+            self._marks.change(turn.uid, seen_ms=turn.last_ms)
+
+    def _was_read(self, uid: str, time_ms: int) -> bool:
+        return (seen_ms := self._marks.of(uid).seen_ms) is not None and time_ms <= seen_ms
 
     def is_current(self, turn: Turn) -> bool:
         """False for a reading that has not come as far as the turn's known end."""

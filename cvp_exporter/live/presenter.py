@@ -72,6 +72,9 @@ class Presenter:
         phase = Phase.LOST if doubt else self._timeline.family.phase(session, turn, now_ms)
         self._set_phase(shown, phase, now_ms, announce)
 
+    def shows(self, turn: Turn) -> bool:
+        return (shown := self._shown.get(turn.session.key)) is not None and shown.track.turn.uid == turn.uid
+
     def refresh(self, session: Session, now_ms: int) -> None:
         """Look again at a turn that is shown, and is not in doubt."""
         shown = self._shown.get(session.info.key)
@@ -88,7 +91,7 @@ class Presenter:
 
     def ended(self, turn: Turn, record: TurnRecord, announce: bool) -> None:
         info, title = turn.session, self._title(turn)
-        if (shown := self._shown.get(info.key)) is not None and shown.track.turn.uid == turn.uid:
+        if self.shows(turn):
             del self._shown[info.key]
             self._changed.add(info.key)
         self._board.finish(view := record.view(title))

@@ -27,12 +27,12 @@ class Recorder:
     def expect(self, turn: Turn) -> None:
         self._metrics.expect(turn)
 
-    def finished(self, what: Step | LooseCall, log: LogFile, present: bool, closed: bool) -> None:
+    def finished(self, what: Step | LooseCall, log: LogFile, present: bool, store: bool) -> None:
         if isinstance(what, Step):
             self.counts.step(what, present)
         else:
             self.counts.loose_call(what, present)
-        if present or closed:
+        if present or store:
             self._history.add(what, log)
         else:
             self.behind.add(log.place)

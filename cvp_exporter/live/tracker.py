@@ -136,7 +136,7 @@ class Tracker(Observer):
 
     def review(self) -> None:
         """Once a second: see what time, locks and processes say about the open turns."""
-        self._judge(None)
+        self._judge(None, set())
         self.followers.tidy()
         self._presenter.review()
 
@@ -167,7 +167,8 @@ class Tracker(Observer):
             assert reading.reader.session is not None
             session = reading.session = timeline.open(reading.reader.session, reading.reader.memory)
             session.offset_ms = newness.lead_ms
-        self._reading, self._present = reading, newness.is_present(event.time_ms, reading.caught_up)
+        self._reading = reading
+        self._present = newness.is_present(event.time_ms, reading.caught_up, session.fold.turn)
         if self._present:
             timeline.advance(min(event.time_ms + session.offset_ms, self._clock.steady_ms()))
         before_ms = session.fold.turn.last_ms if session.fold.turn else None
@@ -176,7 +177,10 @@ class Tracker(Observer):
             return
         if turn.loops or turn.soft_cuts:
             self._recorder.counts.signs(turn, self._present)
-        if not self._present or (turn.last_ms == before_ms and reading.live_uid != turn.uid):
+        # Whether a turn that had ended goes on shows only once all its new rows are read.
+        if not self._present or (
+            reading.live_uid != turn.uid and (turn.last_ms == before_ms or newness.has_ended(turn))
+        ):
             return
         if reading.caught_up and turn.last_ms != before_ms:
             self._align(session, turn, fresh=True)
@@ -186,7 +190,7 @@ class Tracker(Observer):
 
     def _runs(self, turn: Turn) -> bool:
         """For the timeline, which asks whether to forecast a turn from its start."""
-        if not (self._present and turn.last_ms == turn.start_ms and self._newness.is_current(turn)):
+        if not (self._present and turn.last_ms == turn.start_ms and self._newness.is_unknown(turn)):
             return False
         return self._admit(self._reading, turn)
 
@@ -237,7 +241,7 @@ class Tracker(Observer):
         self._timeline.set_offset(session, offset_ms)
 
     def _at_end(self, reached: list[Followed[_Reading]]) -> None:
-        to_judge = []
+        to_judge, unknown = [], set()
         for followed in reached:
             reading, turn = followed.reading, followed.open_turn
             first, reading.caught_up = not reading.caught_up, True
@@ -250,15 +254,17 @@ class Tracker(Observer):
             self._presenter.changed(session)
             if first:
                 self._align(session, turn, fresh=False)
-            if first or turn.pauses or self._marks.holder_of(turn) is None:
+            if first and not self._starting and self._newness.is_unknown(turn):
+                unknown.add(followed)
+            self._newness.read_up_to(turn)
+            if reading.live_uid != turn.uid or turn.pauses or self._marks.holder_of(turn) is None:
                 to_judge.append(followed)
         if to_judge:
             self._endings.look_again()
-            self._judge(to_judge)
+            self._judge(to_judge, unknown)
             self._presenter.find_delegating()
 
-    def _judge(self, only: list[Followed[_Reading]] | None) -> None:
-        unseen = {each for each in only or () if each.open_turn and self._marks.holder_of(each.open_turn) is None}
+    def _judge(self, only: list[Followed[_Reading]] | None, unknown: set[Followed[_Reading]]) -> None:
         for followed, turn, fate, holder in self.followers.judge_all(only):
             reading = followed.reading
             if (session := reading.session) is None or not reading.caught_up:
@@ -268,7 +274,7 @@ class Tracker(Observer):
                     self._close(reading, session, turn)
                 elif not followed.away and not reading.reader.failed:
                     # Its writer lives, and we have never seen this turn: it is new, and stamped by a slow clock.
-                    begun = fate is Fate.ALIVE and followed in unseen and not self._starting
+                    begun = fate is Fate.ALIVE and followed in unknown
                     self._keep_serving(followed, session, turn, fate, holder, begun)
 
     def _close(self, reading: _Reading, session: Session, turn: Turn) -> None:
@@ -298,7 +304,7 @@ class Tracker(Observer):
             self._timeline.stir(session, now_ms)
         silence_ms = now_ms - session.offset_ms - turn.last_ms
         doubt = (fate is Fate.MISSING and silence_ms > STALL_MS) or (turn.at_rest and silence_ms > REST_MS)
-        self._serve(reading, session, turn, now_ms, begun, doubt)
+        self._serve(reading, session, turn, now_ms, begun or self._newness.has_ended(turn), doubt)
 
     def _begin(self, log: LogFile) -> _Reading:
         return _Reading(log, self._report, self._bookmarks.of(log))
@@ -310,11 +316,13 @@ class Tracker(Observer):
 
     def finished(self, what: Finished) -> None:
         if not isinstance(what, Turn):
-            self._recorder.finished(what, self._reading.log, self._present, self._closing)
+            self._recorder.finished(what, self._reading.log, self._present, self._closing or self._reading.caught_up)
 
     def ended(self, track: Track, outcome: Outcome | None) -> None:
         reading, turn = self._reading, track.turn
-        live, reading.live_uid, reading.wait_since_ms = reading.live_uid == turn.uid, None, 0
+        goes_on = self._present and self._newness.has_ended(turn) and turn.reason is not ev.EndReason.INTERRUPTED
+        live = reading.live_uid == turn.uid or self._presenter.shows(turn) or goes_on
+        reading.live_uid, reading.wait_since_ms = None, 0
         whole = reading.session is not None and reading.session.forecast_from_ms <= turn.start_ms
         new = self._newness.ended(turn, by_its_log=not self._closing) and live
         record = self._recorder.ended(turn, outcome, reading.log, new=new, whole=whole, closed=self._closing)

@@ -17,6 +17,7 @@ KEPT_SLEEPS = 1000
 
 
 class TurnMark(Struct, frozen=True, gc=False):
+    seen_ms: int | None = None  # how far it has been read while it was open
     ended_ms: int | None = None  # where it was last seen to end
     holder: str | None = None
     progress: float = 0
@@ -50,7 +51,7 @@ class TurnMarks:
         if (mark := structs.replace(before := self.of(uid), **changes)) != before:
             self._cached[uid], turn = mark, row_id(uid)
             self._writes.put(
-                ("turn mark", turn), "REPLACE INTO turn_marks VALUES (?, ?, ?, ?)", turn, *structs.astuple(mark)
+                ("turn mark", turn), "REPLACE INTO turn_marks VALUES (?, ?, ?, ?, ?)", turn, *structs.astuple(mark)
             )
 
     def saw_end(self, uid: str, end_ms: int) -> None:

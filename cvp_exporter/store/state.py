@@ -85,7 +85,7 @@ def copy_of_learned(folder: Path | None) -> State:
                 for row in stored.execute(f"SELECT * FROM {table}"):
                     db.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
             for row in stored.execute("SELECT * FROM turn_marks WHERE holder IS NOT NULL"):
-                db.execute("INSERT INTO turn_marks VALUES (?, ?, ?, ?)", row)
+                db.execute("INSERT INTO turn_marks VALUES (?, ?, ?, ?, ?)", row)
             db.executemany("INSERT INTO sleeps VALUES (?, ?)", stored.execute("SELECT * FROM sleeps"))
     return State(db)
 
