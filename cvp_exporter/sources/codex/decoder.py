@@ -5,7 +5,7 @@ from msgspec import msgpack
 from cvp_exporter import events as ev
 from cvp_exporter.sources.codex.copies import CopiedHistory
 from cvp_exporter.sources.codex.parsing import parse_header, parse_rows
-from cvp_exporter.sources.codex.rows import Row, Session, time_of
+from cvp_exporter.sources.codex.rows import MAX_TIME_MS, Row, Session, time_of
 from cvp_exporter.sources.codex.steps import Settings
 from cvp_exporter.sources.codex.tokens import Meter
 from cvp_exporter.sources.codex.translator import TRANSLATIONS, Memory, Stage, Translator
@@ -17,8 +17,6 @@ LEGACY = " (legacy history)"  # ends the version of a log in the older format, w
 
 
 class CodexDecoder:
-    last_ms = 0  # rows that give no event, such as those of a resume, are no part of an open turn
-
     def __init__(self, path: str, report: Report, detail: ev.Detail) -> None:
         self.session: ev.SessionInfo | None = None
         self.version = ""
@@ -27,6 +25,11 @@ class CodexDecoder:
         self._translator: Translator | None = None
         self._copied: CopiedHistory | None = None
         self._row_ms = 0
+
+    @property
+    def last_ms(self) -> int:
+        """Of the last row that was part of a turn. A resume writes others long after a crash."""
+        return self._translator.steps.last_ms if self._translator else 0
 
     def decode(self, lines: bytes) -> list[ev.Event]:
         if self._translator is None:
@@ -39,7 +42,9 @@ class CodexDecoder:
         translation, time_ms = TRANSLATIONS.get, self._row_ms
         for row in rows:
             if (translate := translation(row.payload.type or row.type)) is not None:
-                time_ms = time_of(row.timestamp, time_ms)
+                # This is `time_of`, spelled out for speed.
+                if (stamp := row.timestamp) and 0 <= (stamp_ms := int(stamp.timestamp() * 1000 + 0.5)) <= MAX_TIME_MS:
+                    time_ms = stamp_ms
                 translate(translator, row, time_ms)
         self._row_ms = time_ms
         events = translator.events[:]

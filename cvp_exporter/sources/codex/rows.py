@@ -125,5 +125,5 @@ class Row(Part):
 def time_of(stamp: datetime | None, default_ms: int) -> int:
     if stamp is None:
         return default_ms
-    time_ms = round(stamp.timestamp() * 1000)
+    time_ms = int(stamp.timestamp() * 1000 + 0.5)
     return time_ms if 0 <= time_ms <= MAX_TIME_MS else default_ms

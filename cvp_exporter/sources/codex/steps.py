@@ -8,6 +8,7 @@ from cvp_exporter.sources.codex import tools
 from cvp_exporter.sources.codex.parsing import text_of
 from cvp_exporter.sources.codex.rows import NOTHING, Item, Payload
 
+ACTIVITY_MS = 5000  # parts of an answer give a sign of life at most this often
 MIN_WAIT_MS = 1500  # a command's own duration leaves out its start-up, so less than this is no sign of a wait
 
 _TEXT_CHARS = {ev.Detail.FACTS: 0, ev.Detail.WORDS: ev.EXCERPT_CHARS, ev.Detail.CONTENT: ev.CAPTURE_CHARS}
@@ -22,6 +23,7 @@ class Settings(Struct, array_like=True):
 class Step(Struct, gc=False):
     number: int
     start_ms: int
+    signalled_ms: int
     answer_ms: int | None = None  # of the latest part of the answer
     first_chunk_ms: int | None = None
     text: str = ""
@@ -54,7 +56,7 @@ class Steps:
 
     def request(self, time_ms: int) -> Step:
         self._count += 1
-        self.step, self.final, self.last_ms = Step(self._count, time_ms), None, time_ms
+        self.step, self.final, self.last_ms = Step(self._count, time_ms, time_ms), None, time_ms
         self._emit(ev.StepStarted(time_ms, self.turn, self._count, "", True))
         return self.step
 
@@ -70,13 +72,18 @@ class Steps:
         step = self.answering(time_ms)
         if self._chars and not step.thinking and (len(payload.summary) > 4 or len(payload.content) > 4):
             step.thinking = (text_of(payload.summary) or text_of(payload.content))[: ev.EXCERPT_CHARS]
-        self._emit(ev.Activity(time_ms))
+        self._signal(step, time_ms)
 
     def said(self, payload: Payload, time_ms: int) -> None:
         step = self.answering(time_ms)
         step.text += text_of(payload.content)
         step.phase = payload.phase or ""
-        self._emit(ev.Activity(time_ms))
+        self._signal(step, time_ms)
+
+    def _signal(self, step: Step, time_ms: int) -> None:
+        if not 0 <= time_ms - step.signalled_ms < ACTIVITY_MS:
+            step.signalled_ms = time_ms
+            self._emit(ev.Activity(time_ms))
 
     def called(self, call: Payload, time_ms: int) -> None:
         step, arguments = self.answering(time_ms), tools.arguments_of(call)
@@ -105,17 +112,15 @@ class Steps:
         if step is None or (asked_ms := step.awaited.pop(call_id, None)) is None:
             return
         if call_id not in step.ended:
-            result = tools.result(payload.output)
+            result = tools.result(payload.output, self._chars)
             if step.escalated and step.calls == 1 and call_id != self._script_id:
                 ran_ms = 0 if result.error_type is tools.DECLINED else result.wall_ms
                 self._waited(asked_ms, asked_ms if ran_ms is None else time_ms - ran_ms)
             if result.goes_on:
                 self._emit(ev.JobChanged(time_ms, call_id, True))
-            error, output = result.error_type, result.output
+            error = result.error_type
             exists = error is not tools.UNSUPPORTED and error is not tools.ABORTED
-            self._emit(
-                ev.ToolEnded(time_ms, call_id, error, result.child_id, output[: self._chars], len(output), exists)
-            )
+            self._emit(ev.ToolEnded(time_ms, call_id, error, result.child_id, result.output, result.chars, exists))
         step.returned, self.last_ms = True, time_ms
         if step.billed and not step.awaited:
             self.request(time_ms)
@@ -139,9 +144,8 @@ class Steps:
         elif self._script_id is not None:
             began_ms = payload.started_at_ms or began_ms
             self._emit(tools.nested(item, call_id, self._script_id, time_ms, began_ms, self._detail))
-        output, child_id = text_of(item.aggregated_output), tools.child_of(item)
-        child_id = child_id and names.clean(child_id)
-        self._emit(ev.ToolEnded(time_ms, call_id, error, child_id, output[: self._chars], len(output)))
+        output = text_of(item.aggregated_output)
+        self._emit(ev.ToolEnded(time_ms, call_id, error, tools.child_of(item), output[: self._chars], len(output)))
         self.last_ms = time_ms
 
     def bill(self, usage: ev.Usage | None, time_ms: int, model: str = "") -> None:
@@ -161,11 +165,14 @@ class Steps:
     def close(self, time_ms: int, error_type: str | None) -> None:
         """The turn ends. An answer without tokens was whole, failed or was cancelled."""
         step = self.step
-        if step is not None and step.answer_ms is not None and not step.calls:
-            if error_type is None and step.phase not in (None, "commentary"):
-                self._reply(step, None, time_ms)
-            else:
+        if step is not None and not step.calls:
+            if error_type is not None:
                 self._emit(ev.RequestFailed(time_ms, error_type, step.first_chunk_ms))
+            elif step.answer_ms is not None and self.unanswered:
+                step.answer_ms = time_ms
+                self._reply(step, None, time_ms, finish="cancelled")
+            elif step.answer_ms is not None:
+                self._reply(step, None, time_ms)
         self.step = None
 
     @property
@@ -173,12 +180,12 @@ class Steps:
         step = self.step
         return step is not None and (step.calls > 0 or step.phase in (None, "commentary"))
 
-    def _reply(self, step: Step, usage: ev.Usage | None, time_ms: int, model: str = "") -> None:
+    def _reply(self, step: Step, usage: ev.Usage | None, time_ms: int, model: str = "", finish: str = "stop") -> None:
         settings = self.settings
         self._emit(
             ev.Replied(
                 time_ms,
-                "tool_call" if step.calls else "stop",
+                "tool_call" if step.calls else finish,
                 usage,
                 step.first_chunk_ms,
                 settings.provider,

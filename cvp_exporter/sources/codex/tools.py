@@ -12,7 +12,6 @@ from cvp_exporter.sources.codex.rows import Item, Payload
 from cvp_exporter.sources.lenient import lenient
 
 FAILED, DECLINED, ABORTED, UNSUPPORTED = "TOOL_FAILED", "TOOL_DECLINED", "TOOL_ABORTED", "UNKNOWN_TOOL"
-HEADER_CHARS = 4000  # Codex's own lines before an output, which may repeat the command
 
 _TOOLS = {
     ev.ToolKind.SHELL: "exec_command shell shell_command local_shell container.exec",
@@ -43,12 +42,15 @@ _OTHER = ev.ToolKind.OTHER  # an enum's members are slow to look up
 _INNER_TOOLS = re.compile(r"tools\.(\w+)\(")
 _INNER_COMMAND = re.compile(r"""cmd["']?\s*:\s*("(?:[^"\\]+|\\.)*+"|'[^']*'|`[^`]*`)""")
 _PLAN_STATES = re.compile(r"""status["']?\s*:\s*["'](pending|in_progress|completed)["']""")
-_EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)", re.MULTILINE)
+_HEADER = re.compile(
+    r"(?:Chunk ID: .*\n|Wall time.*\n|(?:Process exited with code|Exit code:) (?P<code>-?\d+)\n|Original token.*\n"
+    r"|(?P<running>Process running).*\n|Script (?P<state>\w+).*\n|Total output.*\n){1,5}Output:\n?"
+)
 _WALL_TIME = re.compile(r"^Wall time: (\d{1,9}(?:\.\d+)?) seconds", re.MULTILINE)
 _CHILD = re.compile(r'\{"agent_id":"([\w-]{1,64})"')
 _FAILURE = re.compile(
     r"(unsupported )|(aborted|Wall time: [\d.]+ seconds\naborted by user)"
-    r"|((?:exec command |patch )?rejected|\w+ failed.{0,4000}Rejected\()"
+    r"|((?:exec command |patch )?rejected|\w+ failed.{0,200}Rejected\()"
     r"|Script failed|\w+ (?:verification )?failed|failed to |execution error"
 )
 
@@ -74,19 +76,14 @@ class _Wrapped(Struct, gc=False):
 class Result(Struct, gc=False):
     error_type: str | None
     output: str
+    chars: int
     header: str = ""
-
-    @property
-    def goes_on(self) -> bool:
-        return "Process running with" in self.header or self.header.startswith("Script running")
+    goes_on: bool = False  # in the background
+    child_id: str | None = None
 
     @property
     def wall_ms(self) -> int | None:
         return round(float(found[1]) * 1000) if (found := _WALL_TIME.search(self.header)) else None
-
-    @property
-    def child_id(self) -> str | None:
-        return found[1] if (found := _CHILD.match(self.output)) else None
 
 
 _arguments = lenient(_Arguments, _Arguments())
@@ -109,7 +106,8 @@ def started(call: Payload, call_id: str, arguments: str, time_ms: int, detail: e
     kind, subject, label = KINDS.get(name, _OTHER), "", ""
     if kind is _SHELL:
         asked = _arguments(arguments)
-        subject, label = _script(asked.cmd or asked.command), _script(asked.justification)
+        subject = asked.cmd if type(asked.cmd) is str else _script(asked.command)
+        label = _script(asked.justification) if asked.justification else ""
     elif kind is _CODE:
         subject = _inner_command(arguments)
         if (
@@ -163,21 +161,22 @@ def plan(name: str, arguments: str, time_ms: int) -> ev.Event | None:
     return ev.PlanChanged(time_ms, len(states), states.count("completed")) if states else None
 
 
-def result(raw: Raw) -> Result:
+def result(raw: Raw, limit: int) -> Result:
     """An output has no error flag. Only Codex's own words at its start tell, never what a command printed."""
     text = text_of(raw)
-    if text.startswith(("Chunk ID", "Exit code", "Script ", "Command: ", "Wall time")) and (
-        (end := text.find("\nOutput:\n", 0, HEADER_CHARS)) >= 0
-    ):
-        header = text[max(text.rfind("\nChunk ID", 0, end), 0) : end]
-        code = _EXIT_CODE.search(header)
-        failed = code[1] != "0" if code else header.startswith("Script failed")
-        return Result(FAILED if failed else None, text[end + 9 :], header)
-    if text.startswith('{"output":') and (wrapped := _wrapped(text)).output:
-        return Result(FAILED if wrapped.metadata.exit_code else None, wrapped.output)
-    if (failure := _FAILURE.match(text)) is None:
-        return Result(None, text)
-    return Result((FAILED, UNSUPPORTED, ABORTED, DECLINED)[failure.lastindex or 0], text)
+    if text.startswith(("Command: ", '{"output":')):  # older forms, which have their facts further on
+        if text[0] == "C":
+            text = text[text.find("\nChunk ID: ") + 1 :]
+        elif (wrapped := _wrapped(text)).output:
+            return Result(FAILED if wrapped.metadata.exit_code else None, wrapped.output[:limit], len(wrapped.output))
+    if (header := _HEADER.match(text)) is not None:
+        code, state, end = header["code"], header["state"], header.end()
+        failed = code not in (None, "0") or state == "failed"
+        goes_on = state == "running" or header["running"] is not None
+        return Result(FAILED if failed else None, text[end : end + limit], len(text) - end, header[0], goes_on)
+    if (failure := _FAILURE.match(text)) is not None:
+        return Result((FAILED, UNSUPPORTED, ABORTED, DECLINED)[failure.lastindex or 0], text[:limit], len(text))
+    return Result(None, text[:limit], len(text), child_id=found[1] if (found := _CHILD.match(text)) else None)
 
 
 def item_error(item: Item) -> str | None:
@@ -188,9 +187,10 @@ def item_error(item: Item) -> str | None:
 
 
 def child_of(item: Item) -> str | None:
-    if item.kind == "started":
-        return item.agent_thread_id
-    return next(iter(item.receiver_thread_ids), None) if item.tool == "spawn_agent" else item.new_thread_id
+    child_id = item.agent_thread_id if item.kind == "started" else item.new_thread_id
+    if item.tool == "spawn_agent" and item.receiver_thread_ids:
+        child_id = item.receiver_thread_ids[0]
+    return names.clean(child_id) if child_id else None
 
 
 def _script(command: object) -> str:

@@ -63,8 +63,8 @@ class Translator:
         self.memory = memory
         self.unshown: _Unshown | None = None
         self._session, self._detail = session, detail
-        self._steps = Steps(self.events, detail, memory.settings)
-        self._steps.turn = memory.turns
+        self.steps = Steps(self.events, detail, memory.settings)
+        self.steps.turn = memory.turns
         self._task_id, self._task_ms = "", 0
         self._held: list[ev.Event] = []  # a compaction, until it is known whether its task is a turn
         self._prompted = self._shown = self._woken = False
@@ -91,7 +91,7 @@ class Translator:
         if len(turn_id) != UUID_CHARS:  # as a server, Codex takes the number of the client's request
             turn_id = f"{self._session.id}@{time_ms}"
         self.events += [ev.TurnStarted(time_ms, memory.turns, turn_id), *self._held]
-        self._steps.begin_turn(memory.turns, self.events[-1].time_ms)
+        self.steps.begin_turn(memory.turns, self.events[-1].time_ms)
         self._held, self._responses = [], set()
         self._prompted, self._error_type = False, None
 
@@ -100,33 +100,35 @@ class Translator:
         memory = self.memory
         if self.unshown is not None:
             self._bill_unshown()
+        if memory.stage is _TASK and self._prompted:
+            return
         if memory.stage is _BETWEEN and memory.turns:
-            memory.stage, self._steps.last_ms = _UNTASKED, time_ms
-        elif not self._prompted or memory.stage is not _TASK:
+            memory.stage, self.steps.last_ms = _UNTASKED, time_ms
+        else:
             self._begin(time_ms)
             if not self._prompted:
                 self._prompted = True
-                self.events.append(ev.Notified(self._steps.last_ms))
+                self.events.append(ev.Notified(self.steps.last_ms))
 
     def _bill_unshown(self) -> None:
         unshown, self.unshown = self.unshown, None
         if unshown is not None:
             self._work(unshown.time_ms)
-            self._steps.bill(unshown.usage, unshown.time_ms, unshown.model)
+            self.steps.bill(unshown.usage, unshown.time_ms, unshown.model)
 
     def _end(self, time_ms: int, reason: ev.EndReason, error_type: str | None = None) -> None:
         if self.memory.stage is _ANNOUNCED:
             self.events += self._held
         elif self.memory.stage is not _BETWEEN:
             if reason is not ev.EndReason.INTERRUPTED:
-                self._steps.close(time_ms, error_type)
+                self.steps.close(time_ms, error_type)
             self.events.append(ev.TurnEnded(time_ms, self.memory.turns, reason, error_type))
-        self.memory.stage, self._steps.step, self._held = _BETWEEN, None, []
+        self.memory.stage, self.steps.step, self._held = _BETWEEN, None, []
 
     @reads("task_started", "turn_started")
     def _task_started(self, row: Row, time_ms: int) -> None:
         self._bill_unshown()
-        self._end(self._steps.last_ms, ev.EndReason.INTERRUPTED)
+        self._end(self.steps.last_ms, ev.EndReason.INTERRUPTED)
         self._task_id, self._task_ms = names.clean(row.payload.turn_id or ""), time_ms
         self.memory.stage, self._shown = _ANNOUNCED, False
 
@@ -137,7 +139,7 @@ class Translator:
         if payload.error is not None:
             info = payload.error.get("codex_error_info") if isinstance(payload.error, dict) else None
             self._end(time_ms, ev.EndReason.ERROR, _error_type(info))
-        elif row.ordinal is None and payload.last_agent_message == NOTHING and self._steps.unanswered:
+        elif row.ordinal is None and payload.last_agent_message == NOTHING and self.steps.unanswered:
             self._end(time_ms, ev.EndReason.ERROR, self._error_type or ev.OTHER_ERROR)
         else:
             self._end(time_ms, ev.EndReason.COMPLETED)
@@ -167,7 +169,7 @@ class Translator:
     @reads("user_message")
     def _user_message(self, row: Row, time_ms: int) -> None:
         self._bill_unshown()
-        step = self._steps.step
+        step = self.steps.step
         if self.memory.stage is _UNTASKED and not (step and step.number > 1 and time_ms - step.start_ms < STEERING_MS):
             self.memory.stage = _BETWEEN
         self._prompt(text_of(row.payload.message), time_ms)
@@ -180,9 +182,9 @@ class Translator:
         self._bill_unshown()
         self._begin(message.time_ms)
         self.events.append(message)
-        self._prompted, self._steps.last_ms = True, message.time_ms
-        if self._steps.step is None:
-            self._steps.request(message.time_ms)
+        self._prompted, self.steps.last_ms = True, message.time_ms
+        if self.steps.step is None:
+            self.steps.request(message.time_ms)
 
     @reads("inter_agent_communication_metadata")
     def _mail_follows(self, row: Row, time_ms: int) -> None:
@@ -196,7 +198,7 @@ class Translator:
         elif self.memory.stage is not _BETWEEN:
             if self._woken and self._session.subagent:
                 self._prompt(text_of(row.payload.content), time_ms)
-            elif self._steps.step is None or self._steps.step.answer_ms is None:
+            elif self.steps.step is None or self.steps.step.answer_ms is None:
                 self._ask(ev.Notified(time_ms))
 
     @reads("message")
@@ -206,35 +208,35 @@ class Translator:
             # A review's findings are added to the history outside any turn.
             if self.memory.stage >= _TASK or (self._shown and self.memory.stage is _ANNOUNCED):
                 self._work(time_ms)
-                self._steps.said(payload, time_ms)
+                self.steps.said(payload, time_ms)
         elif self._prompted and self.memory.stage >= _TASK and b"<skill>" in bytes(memoryview(payload.content)[:64]):
             text = text_of(payload.content)[: ev.EXCERPT_CHARS] if self._detail else ""
-            self.events.append(ev.Notified(self._steps.last_ms, text))
+            self.events.append(ev.Notified(self.steps.last_ms, text))
 
     @reads("reasoning")
     def _reasoning(self, row: Row, time_ms: int) -> None:
         if self.memory.stage >= _TASK:
             self._work(time_ms)
-            self._steps.thought(row.payload, time_ms)
+            self.steps.thought(row.payload, time_ms)
 
     @reads("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
     def _call(self, row: Row, time_ms: int) -> None:
         self._work(time_ms)
-        self._steps.called(row.payload, time_ms)
+        self.steps.called(row.payload, time_ms)
 
     @reads("web_search_call", "image_generation_call")
     def _hosted_call(self, row: Row, time_ms: int) -> None:
         self._work(time_ms)
-        self._steps.hosted(row.payload, time_ms)
+        self.steps.hosted(row.payload, time_ms)
 
     @reads("function_call_output", "custom_tool_call_output", "tool_search_output")
     def _output(self, row: Row, time_ms: int) -> None:
-        self._steps.returned(row.payload, time_ms)
+        self.steps.returned(row.payload, time_ms)
 
     @reads(*(kind for kind in tools.ITEMS if kind.islower()))
     def _call_ended(self, row: Row, time_ms: int) -> None:
         if self.unshown is None and row.payload.turn_id in (None, self._task_id):
-            self._steps.completed(row.payload, row.payload, time_ms)
+            self.steps.completed(row.payload, row.payload, time_ms)
 
     @reads("item_completed")
     def _item(self, row: Row, time_ms: int) -> None:
@@ -246,15 +248,15 @@ class Translator:
         elif item.type in tools.ITEMS:
             # A process that outlives its turn is reported when it exits, which may be many turns later.
             if self.unshown is None and payload.turn_id in (None, self._task_id):
-                self._steps.completed(item, payload, time_ms)
+                self.steps.completed(item, payload, time_ms)
         elif item.type in ("Reasoning", "AgentMessage", "Plan"):
             self._shown |= item.type != "Reasoning"
-            if (step := self._steps.step) is not None and step.answer_ms is None and step.first_chunk_ms is None:
+            if (step := self.steps.step) is not None and step.answer_ms is None and step.first_chunk_ms is None:
                 step.first_chunk_ms = payload.started_at_ms
 
     @reads("token_usage_record")
     def _record(self, row: Row, time_ms: int) -> None:
-        payload, step = row.payload, self._steps.step
+        payload, step = row.payload, self.steps.step
         answered = step is not None and step.answer_ms is not None and not step.billed
         if payload.usage is not None and (answered or payload.response_id not in self._responses):
             self._bill(self.memory.meter.record(payload.usage), time_ms, names.clean(payload.model or ""))
@@ -266,14 +268,14 @@ class Translator:
             self._bill(usage, time_ms, "")
 
     def _bill(self, usage: ev.Usage, time_ms: int, model: str) -> None:
-        step, shown, self._shown = self._steps.step, self._shown, False
+        step, shown, self._shown = self.steps.step, self._shown, False
         if not shown and (step is None or step.billed or not step.calls):
             self._bill_unshown()
             self.unshown = _Unshown(usage, time_ms, model)
             return
         self._work(time_ms)
-        self._steps.bill(usage, time_ms, model)
-        if self.memory.stage is _UNTASKED and (final := self._steps.final) is not None:
+        self.steps.bill(usage, time_ms, model)
+        if self.memory.stage is _UNTASKED and (final := self.steps.final) is not None:
             if final.phase == "final_answer":
                 self._end(time_ms, ev.EndReason.COMPLETED)
             else:
@@ -282,7 +284,7 @@ class Translator:
 
     @reads("compacted")
     def _compacted(self, row: Row, time_ms: int) -> None:
-        steps, settings, stage = self._steps, self.memory.settings, self.memory.stage
+        steps, settings, stage = self.steps, self.memory.settings, self.memory.stage
         summary, self.unshown, key = self.unshown, None, str(time_ms)
         began_ms = self._task_ms if stage is _ANNOUNCED else steps.step.start_ms if steps.step else None
         usage, model = (summary.usage, summary.model) if summary else (None, "")
