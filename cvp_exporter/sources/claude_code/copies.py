@@ -6,6 +6,7 @@ whichever of them asks, and the first that holds a row owns it. A copy whose ori
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from glob import escape, iglob
@@ -13,7 +14,8 @@ from glob import escape, iglob
 from msgspec import Struct
 
 from cvp_exporter.sources.claude_code import rows
-from cvp_exporter.sources.claude_code.head import Head, lines_of, read_head
+from cvp_exporter.sources.claude_code.cursor import HELD_MS
+from cvp_exporter.sources.claude_code.head import Head, blocks_of, lines_of, read_head
 from cvp_exporter.sources.claude_code.tail import last_stamp_ms
 
 _PLAIN_AGENT = re.compile("[0-9a-f]+")  # helpers that start from the parent's history have a word in their ids
@@ -43,10 +45,10 @@ class _Folder:
             known, heads = self.heads | {asking.path: asking}, {asking.path: asking}
             by_first_row: dict[str, list[Head]] = {}
             for entry in os.scandir(self._path):
-                if entry.name.endswith(".jsonl") and entry.is_file():
-                    if (head := known.get(entry.path) or read_head(entry.path)) is not None:
-                        heads[entry.path] = head
-                        by_first_row.setdefault(head.uuid, []).append(head)
+                is_log = entry.name.endswith(".jsonl") and entry.is_file()
+                if is_log and (head := known.get(entry.path) or read_head(entry.path)) is not None:
+                    heads[entry.path] = head
+                    by_first_row.setdefault(head.uuid, []).append(head)
             self.heads, self.by_first_row, self._mtime_ns = heads, by_first_row, mtime_ns
 
 
@@ -72,7 +74,7 @@ def copied_ids(head: Head) -> set[str]:
     return copied
 
 
-def parent_path(head: Head) -> str | None:
+def _parent_path(head: Head) -> str | None:
     """A subagent's log lies in its session's folder or, in early versions, beside that session's log."""
     folder = head.path
     while folder != (folder := os.path.dirname(folder)):
@@ -82,28 +84,30 @@ def parent_path(head: Head) -> str | None:
 
 
 def _parents_ids(head: Head) -> set[str]:
-    if (path := parent_path(head)) is None or (parent := read_head(path)) is None:
+    if (path := _parent_path(head)) is None or (parent := read_head(path)) is None:
         return set()
-    is_fresh = not head.starts_midway and head.time_ms > parent.time_ms and _PLAIN_AGENT.fullmatch(head.id)
-    return set() if is_fresh else _read(parent).ids
+    starts_afresh = not (head.has_predecessor or head.is_compacted or head.uuid == parent.uuid)
+    return set() if starts_afresh and _PLAIN_AGENT.fullmatch(head.id) else _read(parent).ids
 
 
 def _relatives(head: Head) -> list[Head]:
-    """The other sessions in the folder that may hold this one's first row."""
+    """The other sessions in the folder that hold this one's first row."""
     folder = _folder(os.path.dirname(head.path))
     folder.refresh(head)
-    found = list(folder.by_first_row.get(head.uuid, ()))
-    if head.is_fork or head.starts_midway:  # a fork copies only what follows the last compaction
-        earlier = [other for other in folder.heads.values() if other.time_ms < head.time_ms]
-        found += [
-            other for other in earlier if last_stamp_ms(other.path) >= head.time_ms and _mentions(other, head.uuid)
-        ]
-    return [other for other in found if other.id != head.id and other.parent_id == head.parent_id]
+
+    def others(heads: Iterable[Head]) -> list[Head]:
+        return [other for other in heads if other.id != head.id and other.parent_id == head.parent_id]
+
+    found = others(folder.by_first_row.get(head.uuid, ()))
+    if head.is_compacted or (head.is_fork and not found):  # a fork copies only what follows the last compaction
+        found += [other for other in others(folder.heads.values()) if _holds_midway(other, head)]
+    return found
 
 
-def _mentions(head: Head, uuid: str) -> bool:
-    wanted = uuid.encode()
-    return any(wanted in line for line in lines_of(head.path))
+def _holds_midway(other: Head, head: Head) -> bool:
+    if other.time_ms >= head.time_ms or 0 < last_stamp_ms(other.path) < head.time_ms - HELD_MS:
+        return False
+    return any(head.uuid.encode() in block for block in blocks_of(other.path))
 
 
 def _read(head: Head) -> _Transcript:

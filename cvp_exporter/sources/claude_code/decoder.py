@@ -10,12 +10,13 @@ from msgspec import Struct, msgpack
 
 from cvp_exporter import events as ev
 from cvp_exporter.sources.claude_code import rows
-from cvp_exporter.sources.claude_code.conversation import Conversation, Place
+from cvp_exporter.sources.claude_code.conversation import Conversation
 from cvp_exporter.sources.claude_code.copies import copied_ids
+from cvp_exporter.sources.claude_code.cursor import Place
 from cvp_exporter.sources.claude_code.head import Head, HeadFinder
-from cvp_exporter.sources.claude_code.vocabulary import AGENT
+from cvp_exporter.sources.claude_code.vocabulary import AGENT, safe_id
 from cvp_exporter.sources.lenient import BAD_JSON, salvage
-from cvp_exporter.sources.names import call_id, clean, folder_name
+from cvp_exporter.sources.names import clean, folder_name
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 
 MAX_META_BYTES = 1 << 20
@@ -52,20 +53,18 @@ class ClaudeCodeDecoder:
             return []
         if self._copied is None:
             self._copied = copied_ids(head)
-        parsed, conversation = self._parse(stream, lines), self._conversation
+        parsed = self._parse(stream, lines)
         if copied := self._copied:
             parsed = [row for row in parsed if not (row.uuid in copied or (row.message and row.message.id in copied))]
-        for row in parsed:
-            conversation.read(row)
-        events = conversation.events[:]
-        conversation.events.clear()
-        return events
+        return self._conversation.read(parsed)
 
     def memory(self) -> bytes | None:
-        return None if self._head is None else msgpack.encode(self._conversation.place)
+        if self._head is None or self._conversation.tools.has_open_plan_call():
+            return None
+        return msgpack.encode(self._conversation.cursor.place)
 
     def recall(self, memory: bytes) -> None:
-        self._conversation.place = msgpack.decode(memory, type=Place)
+        self._conversation.cursor.take_up(msgpack.decode(memory, type=Place))
 
     def _find_head(self, stream: io.BytesIO) -> Head | None:
         """Leaves the stream at the head's row."""
@@ -92,10 +91,11 @@ class ClaudeCodeDecoder:
             parent_id=head.parent_id and clean(meta.parent_agent_id or head.parent_id),
             subagent=head.parent_id is not None,
             agent=AGENT,
-            started_by=call_id(meta.tool_use_id) or None,
+            started_by=safe_id(meta.tool_use_id) if meta.tool_use_id else None,
         )
+        self._conversation.cursor.place.now_ms = head.time_ms
         if meta.description:
-            self._conversation.events.append(ev.Labelled(head.time_ms, meta.description[: ev.EXCERPT_CHARS]))
+            self._conversation.cursor.emit(ev.Labelled(head.time_ms, meta.description[: ev.EXCERPT_CHARS]))
 
     def _read_meta(self, head: Head) -> _Meta:
         path = os.path.join(os.path.dirname(self._path), os.path.basename(f"agent-{head.id}.meta.json"))

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from msgspec import Struct
 
@@ -25,7 +26,8 @@ class Head(Struct, frozen=True, gc=False):
     uuid: str
     time_ms: int
     is_fork: bool  # by its own marks, which not every version leaves
-    starts_midway: bool
+    has_predecessor: bool  # its first row follows one that is elsewhere
+    is_compacted: bool
 
 
 class HeadFinder:
@@ -52,7 +54,8 @@ class HeadFinder:
             uuid=row.uuid,
             time_ms=time_ms,
             is_fork=is_fork or (not is_subagent and own_id != row.session_id),
-            starts_midway=row.parent_uuid is not None or row.subtype == "compact_boundary",
+            has_predecessor=row.parent_uuid is not None,
+            is_compacted=row.subtype == "compact_boundary",
         )
 
     def _session_id(self, logged: str) -> str:
@@ -66,11 +69,14 @@ class HeadFinder:
         return logged
 
 
-def lines_of(path: str, window_bytes: int = WINDOW_BYTES) -> Iterator[bytes]:
+def blocks_of(path: str, window_bytes: int = WINDOW_BYTES) -> Iterator[bytes]:
     """Of a neighbouring file, whose problems are reported when it is read for its own sake."""
     with suppress(OSError, FileRewrittenError):
-        for block in LineReader(path, lambda _: None, window_bytes):
-            yield from io.BytesIO(block)
+        yield from LineReader(path, lambda _: None, window_bytes)
+
+
+def lines_of(path: str, window_bytes: int = WINDOW_BYTES) -> Iterator[bytes]:
+    return chain.from_iterable(map(io.BytesIO, blocks_of(path, window_bytes)))
 
 
 def read_head(path: str) -> Head | None:

@@ -5,18 +5,19 @@ One struct serves every type of row: `type` often follows the message, so a tagg
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
-from msgspec import Meta, Raw, Struct, field, json
+from msgspec import Meta, Raw, Struct, json
 
 from cvp_exporter.events import Usage
-from cvp_exporter.sources.lenient import BAD_JSON, mend_surrogates, salvage
+from cvp_exporter.sources.lenient import BAD_JSON, lenient, mend_surrogates, salvage
 
 NULL = Raw(b"null")
 LAST_MS = 9_000_000_000_000  # later, nanoseconds overflow OTLP's 64 bits
 
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=0, le=1 << 40)]
+Instant = Annotated[int, Meta(ge=0, lt=LAST_MS)]
 Stamp = Annotated[datetime, Meta(tz=True)]
 
 
@@ -72,11 +73,22 @@ class Message(Struct, gc=False):
     usage: Tokens | None = None
 
 
+class InnerMessage(Struct, gc=False):
+    id: str = ""
+    model: str = ""
+    usage: Tokens | None = None
+
+
+class InnerRow(Struct, gc=False):
+    """A subagent's row, as its parent's log repeats it."""
+
+    message: InnerMessage | None = None
+
+
 class Progress(Struct, rename="camel", gc=False):
-    type: str = ""
     hook_event: str = ""
     agent_id: str = ""
-    message: Raw = NULL  # a row of the subagent
+    message: InnerRow | str | None = None
 
 
 class Attachment(Struct, rename="camel", gc=False):
@@ -86,6 +98,7 @@ class Attachment(Struct, rename="camel", gc=False):
 
 
 class Decision(Struct, rename="camel", gc=False):
+    decision: str = ""
     source: str = ""
     reason_type: str | None = None
 
@@ -103,6 +116,7 @@ class Declined(Struct, gc=False):
 
 
 class Compaction(Struct, rename="camel", gc=False):
+    trigger: str = ""
     duration_ms: Count = 0
 
 
@@ -132,7 +146,6 @@ class Row(Struct, rename="camel", gc=False):
     params: Params | None = None
     tool_use_id: str = ""
     call: Declined | None = None
-    parent_call_id: str | None = field(default=None, name="parentToolUseID")
 
 
 class Identity(Struct, rename="camel", gc=False):
@@ -178,6 +191,14 @@ def text_of(content: str | list[Block]) -> str:
     return content if isinstance(content, str) else "\n".join([block.text for block in content if block.text])
 
 
+def blocks_of(content: str | list[Block]) -> list[Block]:
+    return [Block("text", content)] if isinstance(content, str) else content
+
+
+def text_in(raw: Raw) -> str:
+    return text_of(_content(raw))
+
+
 def tolerant(kind: type[T]) -> Callable[[bytes | Raw], T | None]:
     """A decoder that leaves out odd values, and gives None for what is no JSON object."""
     decode = json.Decoder(kind).decode
@@ -198,4 +219,5 @@ def mended(line: bytes) -> bytes:
     return mend_surrogates(line).decode(errors="replace").encode()
 
 
+_content: Callable[[Raw], str | list[Block]] = lenient(cast(Any, str | list[Block]), "")
 decode_row = json.Decoder(Row).decode

@@ -4,16 +4,19 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from random import Random
 
 from cvp_exporter.events import Detail
 from cvp_exporter.sources.claude_code import rows
 from cvp_exporter.sources.claude_code.decoder import ClaudeCodeDecoder
-from cvp_exporter.sources.claude_code.liveness import ClaudeCodeLiveness
+from cvp_exporter.sources.claude_code.liveness import STATUS_FOLDER, ClaudeCodeLiveness, StatusFiles
+from cvp_exporter.sources.claude_code.processes import Processes
 from cvp_exporter.sources.claude_code.tail import read_tail
 from cvp_exporter.sources.claude_code.vocabulary import AGENT
 from cvp_exporter.sources.locks import Locks
 from cvp_exporter.sources.problems import Report
-from cvp_exporter.sources.protocol import Decoder, Finding, Liveness, LogFile, LogName, Tail
+from cvp_exporter.sources.protocol import Decoder, Finding, Level, Liveness, LogFile, LogName, Tail
+from cvp_exporter.sources.writing import Writer
 
 _LOG_NAME = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|agent-[\w@-]{1,128})\.jsonl")
 _OWN_TYPES = {"queue-operation", "file-history-snapshot", "permission-mode", "last-prompt", "api-request"}
@@ -25,6 +28,9 @@ class ClaudeCode:
     title = "Claude Code"
     log_folders = ("projects",)
     shares_text_unasked = False
+
+    def __init__(self) -> None:
+        self._status_files, self._processes = StatusFiles(), Processes()
 
     def default_homes(self) -> list[Path]:
         named = os.environ.get("CLAUDE_CONFIG_DIR")
@@ -47,7 +53,14 @@ class ClaudeCode:
         return log.name.removeprefix("agent-") == session_id
 
     def liveness(self, locks: Locks) -> Liveness:
-        return ClaudeCodeLiveness()
+        return ClaudeCodeLiveness(locks.vantage, self._status_files, self._processes, self.default_homes())
+
+    def writer(self, random: Random, cwd: str, created_ms: int) -> Writer:
+        from cvp_exporter.sources.claude_code.writer import ClaudeCodeWriter
+
+        return ClaudeCodeWriter(random, cwd)
 
     def check(self, home: Path) -> Iterator[Finding]:
-        yield from ()
+        if os.path.isdir(home / "projects") and not os.path.isdir(home / STATUS_FOLDER):
+            fact = f"Claude Code's folder {STATUS_FOLDER!r} is missing, so waits for approval and kills are not seen"
+            yield Finding(Level.WARN, "home", fact, "Update Claude Code, or mount that folder beside 'projects'.")

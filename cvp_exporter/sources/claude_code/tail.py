@@ -36,12 +36,12 @@ def last_lines(path: str, size: int) -> Iterator[bytes]:
 
 
 def last_stamp_ms(path: str) -> int:
-    """Later than any stamp if there is none to be read."""
+    """Of an answer, or 0."""
     with suppress(OSError):
         for row in map(_row, last_lines(path, os.path.getsize(path))):
             if row is not None and row.type == "assistant" and (stamp_ms := rows.time_ms(row.timestamp)):
-                return stamp_ms + 86_400_000
-    return rows.LAST_MS
+                return stamp_ms
+    return 0
 
 
 def read_tail(log: LogFile) -> Tail:
@@ -59,11 +59,12 @@ def _ends_turn(row: rows.Row) -> bool | None:
     """None for a row that neither ends a turn nor shows one to be open."""
     if (message := row.message) is None:
         return False if row.type == "api-request" else None
+    if message.model == words.SYNTHETIC:
+        return row.is_api_error_message or None
     content = message.content
-    kinds = ["text"] if isinstance(content, str) else [block.type for block in content]
+    kinds = [block.type for block in rows.blocks_of(content)]
     if row.type == "assistant":
-        has_spoken = kinds[-1:] == ["text"] and "tool_use" not in kinds
-        return message.model == words.SYNTHETIC or (has_spoken and message.stop_reason in words.LAST_ANSWERS)
+        return kinds[-1:] == ["text"] and "tool_use" not in kinds and message.stop_reason in words.LAST_ANSWERS
     if "tool_result" in kinds:
         return False
     said = words.said(row, rows.text_of(content))

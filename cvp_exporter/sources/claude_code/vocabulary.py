@@ -1,6 +1,8 @@
 """Claude Code's words in neutral terms."""
 
+import re
 from enum import Enum
+from hashlib import blake2b
 
 from cvp_exporter.events import ToolKind
 from cvp_exporter.sources.claude_code.rows import Row
@@ -24,7 +26,18 @@ _TOOLS = {
 }
 TOOL_KINDS = {name: kind for kind, names in _TOOLS.items() for name in names.split()}
 
-LAST_ANSWERS = {"end_turn": "stop", "stop_sequence": "stop", "refusal": "content_filter"}  # by stop reason
+# How results start.
+REFUSED = "The user doesn't want to"
+UNFINISHED = "[Tool call interrupted"
+TOOL_ERRORS = (
+    ("Exit code ", "EXIT_CODE"),
+    (REFUSED, "REJECTED"),
+    ("[Request interrupted", "ABORTED"),
+    ("<tool_use_error>Error: No such tool", "UNKNOWN_TOOL"),
+    ("<tool_use_error>InputValidationError", "INVALID_ARGUMENTS"),
+)
+
+LAST_ANSWERS: dict[str | None, str] = {"end_turn": "stop", "stop_sequence": "stop", "refusal": "content_filter"}
 CUT_ANSWERS = {"max_tokens", "model_context_window_exceeded"}
 STOP_HOOKS = {"Stop", "SubagentStop"}
 STOP_NOTICES = {"turn_duration", "stop_hook_summary"}
@@ -32,7 +45,9 @@ CONVERSATION_REQUESTS = ("repl_main_thread", "sdk", "agent:")  # titles and sugg
 
 _LOCAL = ("<command-name>", "<local-command", "<bash-input>", "<bash-std", "Unknown skill: ", "Unknown slash command")
 _AUTOMATIC = ("<task-notification>", "<scheduled-task", "<ci-monitor-event", "<teammate-message")
+_CONTEXT = ("<system-reminder>", "[Image", "Continue from where you left off")
 _BY_PEOPLE = {"", "human", "sdk"}
+_ISSUED_ID = re.compile(r"(?:toolu|tooluse|call|chatcmpl)[_-][A-Za-z0-9_-]{1,64}")
 
 
 class Said(Enum):
@@ -42,7 +57,9 @@ class Said(Enum):
     WAKING = "waking"  # a prompt that no person wrote
     INTERRUPT = "interrupt"
     LOCAL = "local"  # a command that the program runs itself, or its output
+    EXIT = "exit"
     HOOK_FEEDBACK = "hook feedback"
+    INSTRUCTIONS = "instructions"  # of a skill or command
     CONTEXT = "context"  # other text from the program
 
 
@@ -50,11 +67,16 @@ def said(row: Row, text: str) -> Said:
     if text.startswith("[Request interrupted"):
         return Said.INTERRUPT
     if text.startswith(_LOCAL):
-        return Said.LOCAL
+        return Said.EXIT if text.startswith("<command-name>/exit<") else Said.LOCAL
     if text.startswith("Stop hook feedback"):
         return Said.HOOK_FEEDBACK
     if row.is_meta or row.is_compact_summary:
-        return Said.CONTEXT
+        return Said.CONTEXT if row.is_compact_summary or text.startswith(_CONTEXT) else Said.INSTRUCTIONS
     if text.startswith(_AUTOMATIC) or (row.turn_origin or (row.origin.kind if row.origin else "")) not in _BY_PEOPLE:
         return Said.WAKING
     return Said.PROMPT
+
+
+def safe_id(call_id: str) -> str:
+    """Behind some gateways the model itself writes a call's id, so only one in a provider's shape may leave."""
+    return call_id if _ISSUED_ID.fullmatch(call_id) else blake2b(call_id.encode(), digest_size=12).hexdigest()
