@@ -1,5 +1,5 @@
 # The demo: simulated agents, and the real exporter, rules and dashboards. Open http://localhost:3000
-# To watch your own dsh instead, see deploy/compose.real.yml.
+# To watch your own agents instead, see deploy/compose.real.yml.
 name: cvp-exporter
 
 services:

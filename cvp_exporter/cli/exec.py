@@ -43,7 +43,7 @@ _PASSED_ON = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHU
     show_envvar=True,
     help="Where the job's agent logs, in place of every agent's default home.",
 )
-@options.option("--agents", multiple=True, metavar="NAME,...", help="Read only these agents' logs.")
+@options.agents
 @options.prices
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(homes: Sequence[Path], agents: Sequence[str], price_file: Path | None, program: Sequence[str]) -> None:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable
 
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.delivery.outbox import MAX_BATCH_BYTES, Outbox
-from cvp_exporter.delivery.parcels import internal_problem, nearest, started_by
+from cvp_exporter.delivery.parcels import nearest, started_by
 from cvp_exporter.delivery.parents import Parents
 from cvp_exporter.delivery.patience import deliver
 from cvp_exporter.events import Detail, SessionInfo
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.endings import Endings, Fate
+from cvp_exporter.sources.faults import fault
 from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
@@ -132,7 +133,7 @@ class Job:
         except Exception as error:
             self._broken.add(log.place)
             self._followed.pop(log.place, None)
-            self._report(internal_problem(log, error))
+            self._report(fault(log.path, error))
 
     def _read_block(self, log: LogFile) -> None:
         folded = self._followed.get(log.place)

@@ -8,8 +8,9 @@ from msgspec import Struct
 from cvp_exporter.delivery.parents import Parents
 from cvp_exporter.events import Detail, SessionInfo
 from cvp_exporter.sources.endings import Endings, LockMode
+from cvp_exporter.sources.faults import fault
 from cvp_exporter.sources.folding import FoldedLog
-from cvp_exporter.sources.problems import Problem, ProblemKind
+from cvp_exporter.sources.problems import Problem
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.telemetry.encoding import Span
 from cvp_exporter.telemetry.spans import SpanBuilder
@@ -70,7 +71,7 @@ def loads_of(parcel: Sequence[Stored], options: Options, now_ms: int) -> Iterato
                 if (turn := folded.open_turn) is not None and log is stored.copies[0]:
                     load.left_open += options.since_ms is None or turn.start_ms >= options.since_ms
             except Exception as error:
-                problems.append(internal_problem(log, error))
+                problems.append(fault(log.path, error))
         load.read_bytes += stored.size
     load.problems = problems
     yield load
@@ -88,10 +89,6 @@ def nearest(logs: Iterable[LogFile], near: LogFile) -> LogFile | None:
     """Two homes may each hold a session of the same id."""
     folders = set(Path(near.path).parents)
     return max(logs, key=lambda log: len(folders.intersection(Path(log.path).parents)), default=None)
-
-
-def internal_problem(log: LogFile, error: Exception) -> Problem:
-    return Problem(log.path, ProblemKind.INTERNAL, f"its spans could not be made ({type(error).__name__})")
 
 
 def _context(price: Price) -> Context:

@@ -56,7 +56,7 @@ tests:
             exp_annotations:
               summary: The model's 80% interval misses too often.
               description: Before calibration it held 60% of the time over the latest turns.
-              runbook: docs/alerts.md#cvpmodelcoveragedrifted
+              runbook_url: http://127.0.0.1:10464/docs/alerts.md#cvpmodelcoveragedrifted
 
   - name: a fleet adds up its hosts' samples, and weighs them
     interval: 1m
@@ -143,6 +143,53 @@ tests:
           - {labels: '{alertname="CvpAgentWaiting",session="2"}', value: 1}
           - {labels: '{alertname="CvpAgentLooping",session="3"}', value: 1}
 
+  - name: alerts name the agent, and link to the team's copy of the runbook
+    interval: 1m
+    external_labels: {cvp_docs: "https://git.example/cvp/docs"}
+    input_series:
+      - {series: 'cvp_heartbeat_timestamp_seconds{job="j",instance="a"}', values: 0+60x20}
+      - {series: 'cvp_turn_info{job="j",instance="a",session="1",workspace="shop",agent="codex",phase="tool"}', values: 1x20}
+      - {series: 'cvp_turn_overdue{job="j",instance="a",session="1",workspace="shop"}', values: 0x3 1x10 0x5}
+      - {series: 'cvp_turn_info{job="j",instance="a",session="1",workspace="api",agent="dsh",phase="tool"}', values: 1x20}
+      - {series: 'cvp_turn_overdue{job="j",instance="a",session="1",workspace="api"}', values: 0x20}
+      - {series: 'cvp_agent_turns_total{job="j",instance="a",agent="codex",reason="error"}', values: 0x5 5x20}
+      - {series: 'cvp_agent_turns_total{job="j",instance="a",agent="dsh",reason="completed"}', values: 0+20x25}
+      - {series: 'cvp_turns_total{job="j",instance="a",reason="error"}', values: 0x5 5x20}
+    alert_rule_test:
+      - alertname: CvpAgentOverdue
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: j, instance: a, session: "1", workspace: shop, agent: codex, severity: warning}
+            exp_annotations:
+              summary: A call has run far longer than its like did.
+              description: codex in shop may be held up by a call that hangs (session 1).
+              runbook_url: https://git.example/cvp/docs/alerts.md#cvpagentoverdue
+      - {alertname: CvpAgentOverdue, eval_time: 18m}
+      - alertname: CvpTurnErrorRateHigh
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: j, agent: codex, severity: warning}
+            exp_annotations:
+              summary: Many turns end in an error.
+              description: 100% of recent codex turns failed.
+              runbook_url: https://git.example/cvp/docs/alerts.md#cvpturnerrorratehigh
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 7m
+        exp_samples: [{labels: '{alertname="CvpAgentOverdue",job="j"}', value: 1}]
+
+  - name: a turn that only waits for its subagents raises nothing, nor does one that is lost and so has no series
+    interval: 1m
+    input_series:
+      - {series: 'cvp_heartbeat_timestamp_seconds{job="j",instance="a"}', values: 0+60x40}
+      - {series: 'cvp_turn_info{job="j",instance="a",session="parent",phase="delegating"}', values: 1x40}
+      - {series: 'cvp_turn_silence_seconds{job="j",instance="a",session="parent"}', values: 900+60x40}
+      - {series: 'cvp_turn_repeated_calls{job="j",instance="a",session="parent"}', values: 5x40}
+      - {series: 'cvp_turn_info{job="j",instance="a",session="lost",phase="stalled"}', values: 1x2 stale}
+      - {series: 'cvp_turn_silence_seconds{job="j",instance="a",session="lost"}', values: 900+60x2 stale}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 35m}
+
   - name: a laptop that goes to sleep raises nothing, scraped or pushed
     interval: 1m
     input_series:
@@ -177,6 +224,8 @@ tests:
       - {series: 'cvp_turns_total{job="busy",reason="completed"}', values: 0+20x30}
       - {series: 'cvp_log_errors_total{job="ill",kind="bad_line"}', values: 0x5 1x30}
       - {series: 'cvp_log_errors_total{job="busy",kind="bad_line"}', values: 0x30}
+      - {series: 'cvp_spans_dropped_total{job="ill"}', values: 0x5 1x30}
+      - {series: 'cvp_spans_dropped_total{job="busy"}', values: 7x30}
       - {series: 'cvp_state_errors_total{job="ill"}', values: 0+60x30}
       - {series: 'cvp_state_errors_total{job="busy"}', values: 0x5 1x30}
       - {series: 'cvp_heartbeat_timestamp_seconds{job="ill"}', values: 0+60x30}
@@ -189,5 +238,6 @@ tests:
         exp_samples:
           - {labels: '{alertname="CvpTurnErrorRateHigh",job="ill"}', value: 1}
           - {labels: '{alertname="CvpLogErrors",job="ill"}', value: 1}
+          - {labels: '{alertname="CvpSpansDropped",job="ill"}', value: 1}
           - {labels: '{alertname="CvpStateNotSaved",job="ill"}', value: 1}
           - {labels: '{alertname="CvpSpanDeliveryBackingUp",job="ill"}', value: 1}
