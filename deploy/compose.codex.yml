@@ -1,4 +1,4 @@
-# With deploy/compose.real.yml, this adds Codex's rollouts. Its credentials stay outside.
+# With deploy/compose.real.yml, this adds Codex's rollouts and its locks. Its credentials stay outside.
 services:
   exporter:
     environment:
@@ -7,5 +7,10 @@ services:
       - type: bind
         source: ${CODEX_HOME:-~/.codex}/sessions
         target: /codex/sessions
+        read_only: true
+        bind: {create_host_path: false}
+      - type: bind
+        source: ${CODEX_HOME:-~/.codex}/thread-writer-locks
+        target: /codex/thread-writer-locks
         read_only: true
         bind: {create_host_path: false}

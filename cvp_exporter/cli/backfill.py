@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from cvp_exporter.sources.selection import Selection
 
 
-
 @click.command("backfill")
 @options.selection
 @options.option("--since", metavar="WHEN", help=f"Only turns that began then or later: {period.FORMS}.")

@@ -29,7 +29,9 @@ POLL_SHARE = 0.05  # of the time, at most, goes into looking at the logs
 PUSH_TIMEOUT_S = 25
 
 _FROM_KEYBOARD = "SIGINT", "SIGQUIT"
-_PASSED_ON = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", *_FROM_KEYBOARD)]
+_PASSED_ON = [
+    each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", *_FROM_KEYBOARD)
+]
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})

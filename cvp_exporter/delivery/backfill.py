@@ -11,7 +11,6 @@ from cvp_exporter.delivery.outbox import MAX_BATCH_BYTES, Outbox
 from cvp_exporter.delivery.parcels import Load, Options, Stored, loads_of, nearest
 from cvp_exporter.delivery.patience import deliver
 from cvp_exporter.errors import UserError
-from cvp_exporter.events import SessionInfo
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
@@ -30,7 +29,9 @@ Parcel = list[Stored]
 class GaveUpError(UserError):
     def __init__(self, outbox: Outbox) -> None:
         taken = f"took {outbox.accepted} spans, but not the rest" if outbox.accepted else "takes no spans"
-        super().__init__(f"The OTLP backend {taken} ({outbox.problem.advice if outbox.problem else 'it is too slow'}). {RUN_AGAIN}")
+        super().__init__(
+            f"The OTLP backend {taken} ({outbox.problem.advice if outbox.problem else 'it is too slow'}). {RUN_AGAIN}"
+        )
 
 
 class Tally(Struct):
@@ -94,7 +95,9 @@ def _sessions(logs: list[LogFile], report: Report) -> list[Stored]:
         by_id.setdefault((session.agent, session.id), []).append(log)
 
     return [
-        Stored(session, copies[session.agent, session.key], nearest(by_id.get((session.agent, session.parent_id), ()), log))
+        Stored(
+            session, copies[session.agent, session.key], nearest(by_id.get((session.agent, session.parent_id), ()), log)
+        )
         for session, log in furthest
     ]
 

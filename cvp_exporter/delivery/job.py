@@ -160,7 +160,9 @@ class Job:
 
     def _locate_parent(self, child: SessionInfo, near: LogFile) -> LogFile | None:
         is_log_of = SOURCES[near.agent].is_log_of
-        return nearest((log for log in self._logs if log.agent == near.agent and is_log_of(log, child.parent_id or "")), near)
+        return nearest(
+            (log for log in self._logs if log.agent == near.agent and is_log_of(log, child.parent_id or "")), near
+        )
 
 
 def _key(record: Finished) -> str:

@@ -1,7 +1,6 @@
 """Get spans accepted. None is given up unless the backend singles it out, and none holds up the others.
 
-Requests shrink while they fail and grow while they succeed. That finds the size that a slow backend can take, and it
-isolates a span that is at fault, which is then set aside and tried alone.
+Requests shrink while they fail, which isolates a span that is at fault. That span is set aside and tried alone.
 """
 
 import logging
@@ -14,18 +13,16 @@ from random import Random
 
 from msgspec import Struct
 
+from cvp_exporter.delivery.pacing import BatchSize, Pause
 from cvp_exporter.telemetry.answers import Answer, Backend, Verdict, describe_failure
 from cvp_exporter.telemetry.encoding import Span
 
 MAX_BATCH_BYTES = 1_000_000  # collectors refuse gRPC messages over 4 MiB, and nginx bodies over 1 MiB
 FRAMING_BYTES = 4  # around each span in a request
-MAX_BATCH_SPANS = 4096
 ASIDE_BYTES = 16 << 20  # of spans set aside; any more count as backlog, which stops the reading of logs
 FLUSH_S = 1  # a flush starts no request after this long, so that its progress can be recorded
 LONE_FAILURES = 8  # spans that fail alone, one after another, before the backend is taken to be at fault
 REFUSALS = 3  # of a span alone, before it is given up
-FIRST_PAUSE_S = 0.5
-MAX_PAUSE_S = 30
 MAX_RETRY_AFTER_S = 600
 
 _ABOUT_THE_REQUEST = Verdict.INVALID, Verdict.FAILED  # so another request is worth trying at once
@@ -39,23 +36,8 @@ class _Suspect(Struct):
     span: Span
     accepted_before: int  # the outbox's count at its last failure
     refusals: int = 0  # as invalid, in a row
-    follows_success: bool = False  # the request just before its first refusal was accepted
+    outlasted: bool = False  # it was refused along with others, which were then accepted without it
     singled_out: bool = False  # others were accepted between two of its refusals
-
-
-class _Pause:
-    """Exponential back-off with jitter."""
-
-    def __init__(self, random: Random) -> None:
-        self.until_s = -inf
-        self._random, self._count = random, 0
-
-    def lengthen(self, now_s: float) -> None:
-        self.until_s = now_s + min(FIRST_PAUSE_S * 2**self._count, MAX_PAUSE_S) * self._random.uniform(0.8, 1.2)
-        self._count = min(self._count + 1, 10)
-
-    def end(self) -> None:
-        self.until_s, self._count = -inf, 0
 
 
 class Outbox:
@@ -72,11 +54,11 @@ class Outbox:
         self._queue: deque[Span] = deque()
         self._aside: deque[_Suspect] = deque()
         self._queue_bytes = self._aside_bytes = 0
-        self._queue_pause, self._aside_pause = _Pause(self._random), _Pause(self._random)
+        self._queue_pause, self._aside_pause = Pause(self._random), Pause(self._random)
         self._asked_until_s = -inf
-        self._batch_spans = MAX_BATCH_SPANS
-        self._timeout_s = inf  # how long the last request that timed out was given
-        self._failures_in_a_row = self._lone_failures = 0
+        self._batch_size = BatchSize()
+        self._lone_failures = 0
+        self._last_refused: tuple[Span | None, int] = None, 0  # a batch's last span, and `accepted` at the time
         self._reported: set[str] = set()
 
     def __len__(self) -> int:
@@ -117,46 +99,43 @@ class Outbox:
         self._report()
         return not len(self)
 
-    def _is_due(self, pause: _Pause) -> bool:
+    def _is_due(self, pause: Pause) -> bool:
         return self._clock() >= max(pause.until_s, self._asked_until_s)
 
     def _send_batch(self) -> None:
         batch: list[Span] = []
         size = 0
-        for span in islice(self._queue, self._batch_spans):
+        for span in islice(self._queue, self._batch_size.spans):
             if (size := size + len(span.encoded) + FRAMING_BYTES) > MAX_BATCH_BYTES and batch:
                 break
             batch.append(span)
         answer, took_s = self._send(batch)
         if answer.verdict is Verdict.ACCEPTED:
             self._take(len(batch))
-            if took_s < self._timeout_s / 3:
-                self._batch_spans = min(max(self._batch_spans, 2 * len(batch)), MAX_BATCH_SPANS)
+            self._batch_size.succeeded(len(batch), took_s)
             if any(suspect.refusals and not suspect.singled_out for suspect in self._aside):
                 self._aside_pause.end()
             return
-        if answer.verdict is Verdict.SLOW:
-            self._timeout_s = took_s
-            self._narrow(batch, answer, by=4)
-        elif answer.verdict is Verdict.INVALID or not self._failures_in_a_row % 2:  # other failures may be chance
-            self._narrow(batch, answer, by=2)
-        if answer.verdict not in _ABOUT_THE_REQUEST or self._lone_failures >= LONE_FAILURES:
+        if self._batch_size.failed(len(batch), answer.verdict, took_s) and len(batch) == 1:
+            self._set_aside(batch[0], answer)
+        elif answer.verdict is Verdict.INVALID:
+            self._last_refused = batch[-1], self.accepted
+        # A backend that has singled out spans before may well do so with many.
+        if answer.verdict not in _ABOUT_THE_REQUEST or (self._lone_failures >= LONE_FAILURES and not self.dropped):
+            self._lone_failures = min(self._lone_failures, 1)
             self._queue_pause.lengthen(self._clock())
 
-    def _narrow(self, batch: list[Span], answer: Answer, by: int) -> None:
-        self._batch_spans = max(len(batch) // by, 1)
-        if len(batch) > 1:
-            return
-        refused = answer.verdict is Verdict.INVALID
-        follows_success = refused and self._failures_in_a_row == 1 and self.accepted > 0
+    def _set_aside(self, span: Span, answer: Answer) -> None:
+        refused, (last_refused, accepted_then) = answer.verdict is Verdict.INVALID, self._last_refused
+        outlasted = refused and span is last_refused and self.accepted > accepted_then
         if not self._aside:
             self._aside_pause.end()
             self._aside_pause.lengthen(self._clock())
-        self._aside.append(_Suspect(batch[0], self.accepted, int(refused), follows_success))
+        self._aside.append(_Suspect(span, self.accepted, int(refused), outlasted))
         self._aside_bytes += self._take(1)
         self._lone_failures += 1
         if self._lone_failures > 1 and self._queue:  # a run of bad spans must not hide the good ones behind it
-            self._queue.rotate(self._random.randrange(len(self._queue)))
+            self._queue.rotate(self._random.choice((1, self._random.randrange(len(self._queue)))))
 
     def _retry_suspects(self, deadline_s: float) -> None:
         fruitless = 0
@@ -181,10 +160,10 @@ class Outbox:
             suspect.singled_out |= suspect.refusals > 0 and self.accepted > suspect.accepted_before
             suspect.refusals += 1
         else:
-            suspect.refusals, suspect.singled_out, suspect.follows_success = 0, False, False
+            suspect.refusals, suspect.singled_out, suspect.outlasted = 0, False, False
         suspect.accepted_before = self.accepted
-        # The last span to wait has no others left to be compared with, but those that went just before it.
-        if suspect.refusals >= REFUSALS and (suspect.singled_out or (suspect.follows_success and len(self) == 1)):
+        # The last span to wait has no others left to be compared with, but those that went before it.
+        if suspect.refusals >= REFUSALS and (suspect.singled_out or (suspect.outlasted and len(self) == 1)):
             self._aside_bytes -= len(self._aside.pop().span.encoded)
             self._drop(1, answer.detail)
 
@@ -211,12 +190,11 @@ class Outbox:
         if answer.verdict is Verdict.ACCEPTED:
             self.accepted += len(spans) - answer.rejected
             self._drop(answer.rejected, "partial success")
-            self._failures_in_a_row = self._lone_failures = 0
+            self._lone_failures = 0
             self._queue_pause.end()
         else:
             self.problem = answer
             self.failures[answer.verdict] += 1
-            self._failures_in_a_row += 1
             self._asked_until_s = self._clock() + min(answer.retry_after_s, MAX_RETRY_AFTER_S)
         return answer, self._clock() - start_s
 

@@ -1,7 +1,7 @@
 """OTLP receivers on loopback, over HTTP and gRPC, that can be told to fail."""
 
-import gzip
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,10 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
-    ExportTraceServiceResponse,
 )
 
 from cvp_exporter.telemetry.answers import Answer, Verdict
+
+GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 def attributes(holder):
@@ -33,14 +34,14 @@ def spans_in(request):
 class Local:
     """An HTTP server whose POSTs go to `answer(path, headers, body)`, which gives a status, headers and a body."""
 
-    def __init__(self, answer):
+    def __init__(self, answer, tls=None):
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 size = int(self.headers["Content-Length"])
                 with suppress(ConnectionError):
                     if len(body := self.rfile.read(size)) < size:
                         return
-                    body = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
+                    body = zlib.decompress(body, GZIP_OR_ZLIB) if self.headers["Content-Encoding"] else body
                     status, headers, body = answer(self.path, self.headers, body)
                     self.send_response(status)
                     for name, value in {"Content-Length": len(body), **headers}.items():
@@ -52,7 +53,9 @@ class Local:
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls is not None:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def __enter__(self):
@@ -66,15 +69,16 @@ class Local:
 class Sink(Local):
     """`judge(spans)` gives the status to answer with; only on 200 are the spans kept."""
 
-    def __init__(self):
-        self.spans, self.bodies, self.metrics = [], [], []
+    def __init__(self, tls=None):
+        self.spans, self.bodies, self.metrics, self.requests = [], [], [], []
         self.judge = lambda spans: 200
         self.headers, self.body = {}, b""
-        super().__init__(self._answer)
+        super().__init__(self._answer, tls)
         self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": self.url}
 
     def _answer(self, path, headers, body):
         self.bodies.append(body)
+        self.requests.append((path, headers))
         if path == "/v1/metrics":
             self.metrics.append(ExportMetricsServiceRequest.FromString(body))
             return 200, {}, b""
@@ -88,25 +92,41 @@ class Sink(Local):
 
 
 class GrpcSink:
-    def __init__(self):
+    """`judge(spans)` gives the name of a status code. `trailers` go with a refusal."""
+
+    def __init__(self, credentials=None):
         import grpc
 
-        self.spans = []
-        self.judge = lambda spans: "OK"
+        self.spans, self.metrics, self.metadata = [], [], {}
+        self.judge, self.trailers = lambda spans: "OK", ()
 
-        def export(request, context):
-            if (code := self.judge(spans_in(request))) != "OK":
+        def export_spans(body, context):
+            spans = spans_in(ExportTraceServiceRequest.FromString(body))
+            self.metadata = dict(context.invocation_metadata())
+            if (code := self.judge(spans)) != "OK":
+                context.set_trailing_metadata(self.trailers)
                 context.abort(grpc.StatusCode[code], "refused")
-            self.spans += spans_in(request)
-            return ExportTraceServiceResponse()
+            self.spans += spans
+            return b""
 
-        codecs = ExportTraceServiceRequest.FromString, ExportTraceServiceResponse.SerializeToString
-        methods = {"Export": grpc.unary_unary_rpc_method_handler(export, *codecs)}
-        service = grpc.method_handlers_generic_handler("opentelemetry.proto.collector.trace.v1.TraceService", methods)
-        self._server = grpc.server(ThreadPoolExecutor(2), [service])
-        port = self._server.add_insecure_port("127.0.0.1:0")
+        def export_metrics(body, context):
+            self.metrics.append(ExportMetricsServiceRequest.FromString(body))
+            return b""
+
+        exports = {"trace.v1.TraceService": export_spans, "metrics.v1.MetricsService": export_metrics}
+        services = [
+            grpc.method_handlers_generic_handler(
+                f"opentelemetry.proto.collector.{name}", {"Export": grpc.unary_unary_rpc_method_handler(export)}
+            )
+            for name, export in exports.items()
+        ]
+        self._server = grpc.server(ThreadPoolExecutor(2), services)
+        if credentials is None:
+            url = f"http://127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        else:
+            url = f"https://127.0.0.1:{self._server.add_secure_port('127.0.0.1:0', credentials)}"
         self._server.start()
-        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
 
     def __enter__(self):
         return self
