@@ -76,6 +76,11 @@ class Exporter(Struct, frozen=True):
         with self._get(f"/api/sessions/{quote(session_id, safe='')}/turns") as response:
             return [] if response.status == HTTPStatus.NOT_FOUND else self._decoded(response, _Turns).turns
 
+    def fetch(self, path: str) -> tuple[int, str]:
+        """The status and the text."""
+        with self._get(path) as response:
+            return response.status, response.read().decode(errors="replace")
+
     def transitions(self, last_event_id: str, deadline_s: float) -> Iterator[Transition]:
         """Ends when the exporter stops or falls silent, or at the deadline."""
         with suppress(AbsentError, UnavailableError), self._connection() as connection:

@@ -6,7 +6,7 @@ import click
 from msgspec import json, structs
 
 from cvp_exporter.cli import options
-from cvp_exporter.cli.watching import Watch, homes, watching
+from cvp_exporter.cli.watching import Watch, watching
 from cvp_exporter.turns.state import Phase
 from cvp_exporter.views.nesting import Row, Section, arrange, short_ids
 from cvp_exporter.views.sessions import SessionView
@@ -64,7 +64,7 @@ def _fields(row: Row, short_id: str, wording: Wording) -> dict[str, str]:
 
 
 @click.command("status")
-@homes
+@options.homes
 @options.option("--json", "as_json", is_flag=True, help="Print the line and its sessions as JSON.")
 @options.option(
     "--format",

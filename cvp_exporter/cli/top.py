@@ -9,14 +9,14 @@ from msgspec import json
 
 from cvp_exporter.cli import options
 from cvp_exporter.cli.client import UnavailableError
-from cvp_exporter.cli.watching import Watch, homes, watching
+from cvp_exporter.cli.watching import Watch, watching
 
 REFRESH_S = 1.0
 UNBOUNDED = 1000  # columns, for a pipe or a file
 
 
 @click.command("top")
-@homes
+@options.homes
 @options.option("--once", is_flag=True, help="Print one table and exit.")
 @options.option("--json", "as_json", is_flag=True, help="Print what /api/sessions gives, and exit.")
 @watching

@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,23 +19,23 @@ from cvp_exporter.views.transitions import Feed
 
 if TYPE_CHECKING:
     from cvp_exporter.live.glance import Glance
-    from cvp_exporter.sources.selection import Selection
 
 
 class Watch:
     def __init__(self, given: dict[str, Any]) -> None:
         self.exporter: Exporter | None = None  # the one that gave the last snapshot
         self._given = given
-        self._homes = [Path(os.path.expanduser(home)) for home in given["homes"]]
-        self._agents = " ".join(given["agents"]).replace(",", " ").split()
+        self._agents = options.agent_names(given["agents"])
         if self._agents:
-            self._selection()  # which refuses a name that is no agent's
+            options.selection_of((), self._agents)  # which refuses a name that is no agent's
         self._context = context = click.get_current_context()
         named = context.get_parameter_source("listen") is not ParameterSource.DEFAULT
         self._listen: str | None = given["listen"] if named else None
         # Homes from a variable or a file are those of the exporter too.
         self._only_logs = context.get_parameter_source("homes") is ParameterSource.COMMANDLINE
-        if self._only_logs and (missing := [home for home in self._homes if not home.exists()]):
+        if self._only_logs and (
+            missing := [home for home in given["homes"] if not os.path.exists(os.path.expanduser(home))]
+        ):
             raise UserError(f"{missing[0]} does not exist. Give an agent's home, a folder inside it or one log.")
 
     @property
@@ -65,12 +64,6 @@ class Watch:
     def shows(self, agent: str) -> bool:
         return not self._agents or agent in self._agents
 
-    def _selection(self) -> "Selection":
-        """It imports every agent's reader, which takes longer than asking an exporter."""
-        from cvp_exporter.sources.selection import Selection
-
-        return Selection(self._homes, self._agents)
-
     @functools.cached_property
     def _logs(self) -> "Glance":
         from cvp_exporter.factory import look_at_logs
@@ -79,7 +72,7 @@ class Watch:
         logging.getLogger("cvp_exporter").setLevel(logging.WARNING)  # what a service says as it starts is noise here
         given = self._given
         settings = Settings(
-            selection=self._selection(),
+            selection=options.selection_of(given["homes"], self._agents),
             state_dir=given["state_dir"],
             model_dir=given["model_dir"],
             price_file=given["price_file"],
@@ -97,9 +90,8 @@ _OPTIONS = {
     "state_dir": options.state_dir,
     "token": options.token_file,
     "listen": options.listen,
-    "agents": options.option("--agents", multiple=True, metavar="NAME,...", help="Only these agents' sessions."),
+    "agents": options.agents,
 }
-homes = click.argument("homes", metavar="[HOME]...", nargs=-1, type=options.PATH, envvar="CVP_HOMES")
 
 
 def watching(command: Callable[..., Any]) -> Callable[..., Any]:
