@@ -18,7 +18,7 @@ def _staged(title: str, about: str, unit: str, gauge: str, target: float | None 
 
 
 def _marks(title: str, colour: str, counter: str) -> AnnotationQuery:
-    query = AnnotationQuery().name(title).datasource(SOURCE).enable(True).icon_color(colour)
+    query = AnnotationQuery().name(title).datasource(SOURCE).enable(True).icon_color(colour).placement(None)
     query.expr(f"increase({series(counter)}[$__rate_interval]) > 0")
     return query.title_format(title).text_format("{{instance}} {{outcome}}")
 
