@@ -89,7 +89,7 @@ class Parts:
         catalog.poll()
         board.find_log = catalog.find
         self._endings = Endings(settings.locks, self._marks, machine.look)
-        newness = Newness(clock, self._marks, sleeps, started_ms)
+        self._newness = newness = Newness(clock, self._marks, sleeps, started_ms)
         timeline = Timeline(self.learner.forecaster, Observer(), context=self.context, lengths=self._lengths)
         self._presenter = Presenter(board, timeline, self.learner.forecaster, self._marks, clock, settings.show_titles)
         self._recorder = Recorder(metrics, newness, self.history, self._lessons)
@@ -151,6 +151,7 @@ class Parts:
             lessons=self._lessons,
             lengths=self._lengths,
             learned=self._learned,
+            newness=self._newness,
             history=self.history,
             archive=Archive(self.history, Context(sleeps=self.context.sleeps), self._report),
             board=self.board,

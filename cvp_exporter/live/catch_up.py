@@ -13,6 +13,7 @@ from cvp_exporter.learning.outcome import Outcome
 from cvp_exporter.learning.timeline import Observer, Timeline
 from cvp_exporter.live.board import Board
 from cvp_exporter.live.lessons import Lessons, record_of
+from cvp_exporter.live.newness import Newness
 from cvp_exporter.offline.archive import Archive
 from cvp_exporter.offline.play import play
 from cvp_exporter.sources.agents import SOURCES
@@ -43,6 +44,7 @@ class CatchUp(Observer):
         lessons: Lessons,
         lengths: CallLengths,
         learned: Learned,
+        newness: Newness,
         history: History,
         archive: Archive,
         board: Board,
@@ -52,6 +54,7 @@ class CatchUp(Observer):
         self._catalog, self._context, self._lessons, self._lengths = catalog, context, lessons, lengths
         self._learned, self._history, self._archive = learned, history, archive
         self._board, self._clock, self._report = board, clock, report
+        self._newness = newness
         self._places: set[str] = set()
         self._noticed_ms = 0
         self._sessions: dict[str, tuple[int, SessionInfo, LogFile]] = {}  # of each, the copy with the latest ending
@@ -128,5 +131,6 @@ class CatchUp(Observer):
         if outcome is not None:
             turn, record = track.turn, record_of(track.turn, outcome)
             self._history.add_turn(turn, record, self._sessions[turn.session.key][2])
+            self._newness.found_in_history(turn)
             self._board.finish(record.view())
             self._lessons.learn(outcome, live=False)

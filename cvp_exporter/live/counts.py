@@ -16,10 +16,10 @@ class Counts:
         turn = step.turn
         for request in step.model_calls:
             identity = request.id or (step.key, request.key, request.end_ms)
-            if self._first_time(turn.uid, identity, request.end_ms) and present:
+            if self._first_time(turn.uid, identity, request.end_ms, step.end_ms) and present:
                 self._metrics.model_call(turn.session, turn.key, step.key, request)
         for key, call in step.calls.items():
-            if self._first_time(turn.uid, (step.key, key, call.start_ms), call.start_ms) and present:
+            if self._first_time(turn.uid, (step.key, key, call.start_ms), call.start_ms, step.end_ms) and present:
                 self._metrics.tool_call(step, key, call)
 
     def loose_call(self, loose: LooseCall, present: bool) -> None:

@@ -8,23 +8,26 @@ from cvp_exporter.turns.clock import JITTER_MS, MIN_SLEEP_MS
 from cvp_exporter.turns.state import Turn
 
 MAX_AGE_MS = 24 * 3_600_000  # no writer's clock is further behind ours: older rows are being copied in
-AHEAD_MS = 60_000
+SLACK_MS = 60_000
 MAX_OPEN_TURNS = 10_000
 
 
+class _Seen(set[Hashable]):
+    before_restart_ms: int | None  # how far the turn had been read then
+
+
 class Newness:
-    """Rows that are appended while we follow a log are new, whatever their stamps.
+    """Rows that are appended while we follow a log are new, even if their writer's clock differs from ours.
 
     At the first reading of a file, order cannot tell, so there the rows stamped since our start are. In either case a
-    row is new only once, however many copies and readings bring it.
+    row is new only once, however many copies, readings and restarts bring it.
     """
 
     def __init__(self, clock: Clock, marks: TurnMarks, sleeps: Sleeps, started_ms: int) -> None:
-        self.started_ms = started_ms
-        self._clock, self._marks, self._sleeps = clock, marks, sleeps
-        self._wall_ms = clock.wall_ms()
         self.lead_ms = 0  # of the steady clock over the wall clock
-        self._seen: dict[str, set[Hashable]] = {}  # by open turn
+        self._clock, self._marks, self._sleeps = clock, marks, sleeps
+        self._started_ms, self._wall_ms = started_ms, clock.wall_ms()
+        self._seen: dict[str, _Seen] = {}  # by open turn
 
     def read_clock(self) -> None:
         """Call at the start of each round, before any row is read."""
@@ -33,49 +36,45 @@ class Newness:
         step_ms = self._wall_ms + self.lead_ms - self._clock.steady_ms()
         if abs(step_ms) > JITTER_MS:
             self.lead_ms -= step_ms
-            self.started_ms = min(self.started_ms, self._wall_ms)
+            self._started_ms = min(self._started_ms, before_ms + step_ms, self._wall_ms)
             if step_ms >= MIN_SLEEP_MS:
                 self._sleeps.add(before_ms, before_ms + step_ms)
 
     def is_recent(self, stamp_ms: int) -> bool:
-        return self.started_ms <= stamp_ms <= self._wall_ms + AHEAD_MS
+        return self._started_ms <= stamp_ms <= self._wall_ms + SLACK_MS
 
     def may_run(self, stamp_ms: int) -> bool:
         return stamp_ms >= self._wall_ms - MAX_AGE_MS
 
-    def is_present(self, stamp_ms: int, appended: bool, turn: Turn | None = None) -> bool:
-        """`turn` is the one that is open when the row comes."""
-        if appended:
-            return self.may_run(stamp_ms)
-        return self.is_recent(stamp_ms) and not (turn and self._was_read(turn.uid, stamp_ms + turn.shift_ms))
+    def is_present(self, stamp_ms: int, appended: bool) -> bool:
+        return self.may_run(stamp_ms) if appended else self.is_recent(stamp_ms)
+
+    def is_being_copied(self, stamp_ms: int, stamps_passed_ms: int, passed_ms: int) -> bool:
+        """A log that grows by rows from before our start, faster than time passes, is history too."""
+        return stamp_ms < self._started_ms and stamps_passed_ms > passed_ms + SLACK_MS
 
     def is_unknown(self, turn: Turn) -> bool:
-        """Whether no reading has met this turn before, here or before a restart."""
+        """Whether no reading has met this turn before."""
         return (mark := self._marks.of(turn.uid)).seen_ms is None and mark.ended_ms is None
 
     def has_ended(self, turn: Turn) -> bool:
         """Once already, whether or not it has gone on since."""
         return self._marks.of(turn.uid).ended_ms is not None
 
-    def read_up_to(self, turn: Turn) -> None:
-        if not self._was_read(turn.uid, turn.last_ms):
-            self._marks.change(turn.uid, seen_ms=turn.last_ms)
-
-    def _was_read(self, uid: str, time_ms: int) -> bool:
-        return (seen_ms := self._marks.of(uid).seen_ms) is not None and time_ms <= seen_ms
-
     def is_current(self, turn: Turn) -> bool:
-        """False for a reading that has not come as far as the turn's known end."""
+        """False for a reading that has not come past the turn's known end."""
         return not self._marks.is_behind(turn.uid, turn.event_ms)
 
-    def first_time(self, uid: str, what: Hashable, time_ms: int) -> bool:
-        """Whether this is the first reading to bring something that happened in a turn."""
-        if self._marks.is_behind(uid, time_ms) or what in self._seen.get(uid, ()):
+    def first_time(self, uid: str, what: Hashable, time_ms: int, logged_ms: int | None = None) -> bool:
+        """Whether this is the first reading to bring something of a turn. `logged_ms` is when it became complete."""
+        if self._marks.is_behind(uid, time_ms) or what in (seen := self._seen_of(uid)):
             return False
-        self._seen.setdefault(uid, set()).add(what)
-        if len(self._seen) > MAX_OPEN_TURNS:
-            del self._seen[next(iter(self._seen))]
-        return True
+        seen.add(what)
+        return seen.before_restart_ms is None or (logged_ms or time_ms) > seen.before_restart_ms
+
+    def read_up_to(self, turn: Turn) -> None:
+        self._seen_of(turn.uid)
+        self._marks.change(turn.uid, seen_ms=max(turn.last_ms, self._marks.of(turn.uid).seen_ms or 0))
 
     def ended(self, turn: Turn, by_its_log: bool) -> bool:
         """Whether this ending is new."""
@@ -85,3 +84,15 @@ class Newness:
         if by_its_log:  # if a copy stops short of this, its writer's exit proves nothing
             self._marks.change(turn.uid, holder=None)
         return new
+
+    def found_in_history(self, turn: Turn) -> None:
+        if self.is_unknown(turn) and not self.is_recent(turn.last_ms):
+            self._marks.saw_end(turn.uid, turn.last_ms)
+
+    def _seen_of(self, uid: str) -> _Seen:
+        if (seen := self._seen.get(uid)) is None:
+            seen = self._seen[uid] = _Seen()
+            seen.before_restart_ms = self._marks.of(uid).seen_ms
+            if len(self._seen) > MAX_OPEN_TURNS:
+                del self._seen[next(iter(self._seen))]
+        return seen

@@ -39,6 +39,7 @@ class _Reading:
         self.reader = LogReader(log, report, start_at=start_at)
         self.session: Session | None = None
         self.caught_up = False  # its end has been reached once, so further rows are appended ones
+        self.stamp_ms = self.read_ms = 0  # of its last event, and when that was read
         self.live_uid: str | None = None  # its open turn, if that is running rather than history
         self.wait_since_ms = 0
         self.kept_bookmark = start_at
@@ -152,6 +153,8 @@ class Tracker(Observer):
         arrivals: list[Arrival] = []
         blocks = 0
         while (events := reading.reader.read(None if arrivals else reading.fold)) is not None:
+            if events:
+                self._note_pace(reading, events[-1].time_ms)
             if arrivals or (events and self._newness.is_present(events[-1].time_ms, reading.caught_up)):
                 arrivals += [(reading, event) for event in events]
             else:
@@ -161,6 +164,12 @@ class Tracker(Observer):
                 return arrivals, False
         return arrivals, True
 
+    def _note_pace(self, reading: _Reading, stamp_ms: int) -> None:
+        now_ms = self._clock.steady_ms()
+        if self._newness.is_being_copied(stamp_ms, stamp_ms - reading.stamp_ms, now_ms - (reading.read_ms or now_ms)):
+            reading.caught_up = False
+        reading.stamp_ms, reading.read_ms = stamp_ms, now_ms
+
     def _apply(self, reading: _Reading, event: ev.Event) -> None:
         newness, timeline = self._newness, self._timeline
         if (session := reading.session) is None:
@@ -168,7 +177,7 @@ class Tracker(Observer):
             session = reading.session = timeline.open(reading.reader.session, reading.reader.memory)
             session.offset_ms = newness.lead_ms
         self._reading = reading
-        self._present = newness.is_present(event.time_ms, reading.caught_up, session.fold.turn)
+        self._present = newness.is_present(event.time_ms, reading.caught_up)
         if self._present:
             timeline.advance(min(event.time_ms + session.offset_ms, self._clock.steady_ms()))
         before_ms = session.fold.turn.last_ms if session.fold.turn else None
