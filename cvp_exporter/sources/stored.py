@@ -38,9 +38,11 @@ def stored_logs(selection: Selection, report: Report) -> list[LogFile]:
     for home in selection.homes:
         if not os.path.exists(home):
             raise UserError(f"{home} does not exist. Give an agent's home, a folder inside it or one log file.")
-        if not (found := find_logs(Selection([home], selection.agents), report)):
-            what = "holds no session logs" if home.is_dir() else "is no session log in UTF-8"
-            raise UserError(f"{home} {what} of {agents}.")
+        found = find_logs(Selection([home], selection.agents), report)
+        if not home.is_dir() and not (found and identify(found[0], report).session):
+            raise UserError(f"{home} is no session log of {agents}: JSON lines in UTF-8, plain or in zstd.")
+        if not found:
+            raise UserError(f"{home} holds no session logs of {agents}.")
         logs.update((log.path, log) for log in found)
     return list(logs.values())
 
@@ -48,12 +50,16 @@ def stored_logs(selection: Selection, report: Report) -> list[LogFile]:
 def identify(log: LogFile, report: Report) -> Decoder:
     """A decoder that has read until it knows the session, if the file names one."""
     decoder = SOURCES[log.agent].decoder(log, report, Detail.FACTS)
+    has_lines = False
     try:
         with suppress(FileRewrittenError):
             for lines in LineReader(log.path, report, HEADER_WINDOW_BYTES):
                 decoder.decode(lines)
+                has_lines |= bool(lines)
                 if decoder.session is not None or decoder.refused:
                     break
+            if not has_lines:
+                report(Problem(log.path, ProblemKind.BAD_HEADER, "there is no whole line: it is empty, cut or no log"))
     except OSError as error:
         report(Problem(log.path, ProblemKind.UNREADABLE, f"cannot be read ({error.strerror})"))
     return decoder

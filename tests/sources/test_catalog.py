@@ -232,7 +232,13 @@ def test_of_copies_the_one_that_reaches_furthest_is_read(tmp_path):
 
 
 def test_having_no_logs_is_an_error_that_names_the_cause(user, tmp_path):
+    cut, problems = Log(tmp_path / "cut").path, []
+    os.truncate(cut, 30)
     (tmp_path / "notes.txt").write_text("hello")
+    with pytest.raises(UserError, match="is no session log"):
+        stored_logs(Selection([cut]), problems.append)
+    assert [problem.kind for problem in problems] == ["bad_header"]
+    shutil.rmtree(tmp_path / "cut")
     causes = {(): "no session logs", ("x",): "does not exist", (".",): "holds no", ("notes.txt",): "is no session log"}
     for names, cause in causes.items():
         with pytest.raises(UserError, match=cause):
