@@ -89,7 +89,7 @@ class CodexDecoder:
             if own := copied.own_rows(row, self._row_ms):
                 self._copied = None
                 return own + rows[at + 1 :]
-            translator.inherit(row, self._row_ms)
+            translator.inherit(row)
         return []
 
     def _problem(self, kind: ProblemKind, cause: str) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, json
 
 from cvp_exporter.sources.codex.rows import Block, Header, Row
-from cvp_exporter.sources.lenient import BAD_JSON, lenient, salvage
+from cvp_exporter.sources.lenient import BAD_JSON, lenient, mend_surrogates, salvage
 from cvp_exporter.sources.problems import ProblemKind
 
 _row = json.Decoder(Row).decode
@@ -17,7 +17,7 @@ _content: Callable[[Raw], str | list[Block] | None] = lenient(str | list[Block] 
 
 def parse_header(line: bytes) -> Header | None:
     with suppress(*BAD_JSON):
-        header: Header = salvage(line, Header)
+        header: Header = salvage(mend_surrogates(line), Header)
         if header.type == "session_meta" and header.payload is not None and header.payload.id:
             return header
     return None
@@ -34,7 +34,7 @@ def parse_rows(lines: bytes, problem: Callable[[ProblemKind, str], None]) -> lis
             end = stream.tell()
         try:
             if line := lines[lines.rfind(b"\n", 0, end - 1) + 1 : end].strip():
-                rows.append(salvage(line, Row))
+                rows.append(salvage(mend_surrogates(line), Row))
         except RecursionError:
             problem(ProblemKind.TOO_DEEP, "a row is nested past the limit of about 900 levels")
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -19,6 +19,13 @@ class Settings(Struct, array_like=True):
     model: str = ""
     asks: bool = False  # a person may be asked to approve a command
 
+    def update(self, context: Payload) -> None:
+        self.model = names.clean(context.model or self.model)
+        self.asks = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
+
+    def selected(self, time_ms: int) -> ev.Event:
+        return ev.ModelSelected(time_ms, self.provider, self.model)
+
 
 class Step(Struct, gc=False):
     number: int

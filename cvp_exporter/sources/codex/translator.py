@@ -9,7 +9,7 @@ from cvp_exporter import events as ev
 from cvp_exporter.sources import names
 from cvp_exporter.sources.codex import tools
 from cvp_exporter.sources.codex.parsing import text_of
-from cvp_exporter.sources.codex.rows import NOTHING, Payload, Row
+from cvp_exporter.sources.codex.rows import NOTHING, Row
 from cvp_exporter.sources.codex.steps import Settings, Steps
 from cvp_exporter.sources.codex.tokens import Meter
 
@@ -71,12 +71,12 @@ class Translator:
         self._error_type: str | None = None
         self._responses: set[str] = set()
 
-    def inherit(self, row: Row, time_ms: int) -> None:
+    def inherit(self, row: Row) -> None:
         """Of a copied row, only totals and settings matter."""
         if row.payload.info is not None:
             self.memory.meter.count(row.payload.info)
         elif row.type == "turn_context":
-            self._settle(row.payload, time_ms)
+            self.memory.settings.update(row.payload)
 
     def _begin(self, time_ms: int) -> None:
         """Make sure that a turn is open."""
@@ -90,7 +90,7 @@ class Translator:
         memory.turns += 1
         if len(turn_id) != UUID_CHARS:  # as a server, Codex takes the number of the client's request
             turn_id = f"{self._session.id}@{time_ms}"
-        self.events += [ev.TurnStarted(time_ms, memory.turns, turn_id), *self._held]
+        self.events += [ev.TurnStarted(time_ms, memory.turns, turn_id), memory.settings.selected(time_ms), *self._held]
         self.steps.begin_turn(memory.turns, self.events[-1].time_ms)
         self._held, self._responses = [], set()
         self._prompted, self._error_type = False, None
@@ -155,16 +155,13 @@ class Translator:
 
     @reads("turn_context")
     def _turn_context(self, row: Row, time_ms: int) -> None:
-        if self.memory.stage is _ANNOUNCED and not self._held:
+        """A manual compaction logs one too, but only when it is over."""
+        memory = self.memory
+        memory.settings.update(row.payload)
+        if memory.stage >= _TASK:
+            self.events.append(memory.settings.selected(time_ms))
+        elif memory.stage is _ANNOUNCED and not self._held:
             self._begin(time_ms)
-        self._settle(row.payload, time_ms)
-
-    def _settle(self, context: Payload, time_ms: int) -> None:
-        settings = self.memory.settings
-        settings.model = names.clean(context.model or settings.model)
-        settings.asks = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
-        selected = ev.ModelSelected(time_ms, settings.provider, settings.model)
-        (self._held if self.memory.stage is _ANNOUNCED else self.events).append(selected)
 
     @reads("user_message")
     def _user_message(self, row: Row, time_ms: int) -> None:

@@ -143,8 +143,9 @@ def test_fuzz_wrong_values_and_wrong_order(tmp_path_factory, source, random, val
     check(path)
 
 
-@each_capture
+@pytest.mark.parametrize("path", [path for path in PATHS if "v0.98" not in path.parent.name])
 def test_a_lost_row_costs_at_most_its_own_tokens(tmp_path, path):
+    """0.98 has no turn rows, so there a lost prompt or answer leaves in doubt whose the tokens are."""
     whole, lines = totals(folded(path))["input_tokens"], LINES[path]
     for at, line in enumerate(lines):
         if at and b"total_token_usage" not in line and (b"ordinal" in line[:60] or b"task_started" not in line):
