@@ -6,6 +6,7 @@ in any order. So each statement keeps whichever row knows more.
 
 from collections.abc import Iterable
 from functools import lru_cache
+from operator import attrgetter
 
 from msgspec import structs
 
@@ -27,9 +28,10 @@ TURN_COLUMNS = (
     "number, origin, started_ms, last_ms, working_ms, waiting_ms, outcome, error_type, steps, tool_calls, "
     "tool_errors, model, soft_cuts, loops, unscored, first_total_s, coverage, underestimation, error_factor"
 )
+TOKEN_COLUMNS = "input", "output", "cache_read", "cache_write", "reasoning", "cache_write_1h"
 _CALL_COLUMNS = (
     "time_ms, reach_ms, model, steps, tool_calls, model_ms, tool_ms, subagent_ms, "
-    "input, output, cache_read, cache_write, reasoning, cache_write_1h, list_usd, edition"
+    f"{', '.join(TOKEN_COLUMNS)}, tier, list_usd, edition"
 )
 # Only the live loop has a verdict, and knows of sleep and of waits that a log does not show. Those shorten the work.
 _TURN_RANK = (
@@ -38,6 +40,7 @@ _TURN_RANK = (
 )
 _CALL_RANK = "({0}input + {0}output, {0}tool_calls, {0}time_ms + {0}reach_ms, -{0}model_ms - {0}tool_ms)"
 _NO_USAGE = Usage()
+_tokens_of = attrgetter(*TOKEN_COLUMNS)
 
 
 def _upsert(table: str, fixed: str, columns: str, rank: str) -> str:
@@ -101,6 +104,10 @@ def session_id(agent: str, session_key: str) -> int:
     return row_id(f"{agent}/{session_key}")
 
 
+def usage_of(tokens: Iterable[float]) -> Usage:
+    return Usage(*map(int, tokens))
+
+
 def bounded(number: int) -> int:
     return number if -MAX_NUMBER < number < MAX_NUMBER else 0
 
@@ -153,10 +160,11 @@ def _of_call(ids: tuple[int, int], step_key: str, call: ModelCall, end_ms: int, 
     # Only attempts are named by their step. A reading that stops short may find another call outside any.
     place = step_key if call.attempt else "" if call.compaction_id is None else call.start_ms
     model, usage = call.response_model or call.model, call.usage or _NO_USAGE
-    tokens = structs.astuple(usage)
+    tokens = _tokens_of(usage)
     if min(tokens) < 0 or max(tokens) >= MAX_NUMBER:
-        usage = Usage(*(tokens := tuple(max(bounded(count), 0) for count in tokens)))
+        tokens = tuple(max(bounded(count), 0) for count in tokens)
+        usage = usage_of(tokens)
     list_usd = list_price(model, usage, call.start_ms) if usage.input or usage.output else 0
     times = bounded(call.start_ms), bounded(end_ms - call.start_ms)
     call_id = row_id(f"{place}/{call.key}")
-    return _PUT_CALL, (*ids, call_id, *times, storable(model), *work, *tokens, list_usd, table_edition())
+    return _PUT_CALL, (*ids, call_id, *times, storable(model), *work, *tokens, getattr(usage, 'tier', ''), list_usd, table_edition())

@@ -65,6 +65,7 @@ CREATE TABLE history_calls (
     cache_write INTEGER NOT NULL,
     reasoning INTEGER NOT NULL,
     cache_write_1h INTEGER NOT NULL,
+    tier TEXT NOT NULL,  -- of service, such as fast; empty for the standard one
     list_usd REAL,  -- NULL without a list price. A price file applies when history is read
     edition INTEGER NOT NULL,  -- of the price table
     PRIMARY KEY (turn, id)
