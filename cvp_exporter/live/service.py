@@ -98,7 +98,7 @@ class Service:
         self._save()
         if dispatch.waiting_spans or dispatch.followers.unread:
             unread = len(dispatch.followers.unread)
-            more = f", and what {unread} more logs hold," if unread else ""
+            more = f", and more in {unread} log{'s' * (unread > 1)}," if unread else ""
             log.warning("%d spans%s wait to be sent at the next start", dispatch.waiting_spans, more)
 
     def _on_file_events(self, paths: Iterable[str]) -> None:

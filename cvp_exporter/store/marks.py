@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import DecodeError, Struct, msgpack, structs
 
 from cvp_exporter.sources.protocol import LogFile
-from cvp_exporter.sources.reader import BOOKMARK_FROM_BYTES, Bookmark
+from cvp_exporter.sources.reader import Bookmark
 from cvp_exporter.store.database import read_setting
 from cvp_exporter.store.digests import digest, row_id
 from cvp_exporter.store.writes import Writes
@@ -130,10 +130,9 @@ class Bookmarks:
         self._writes, self._reader = writes, reader
 
     def of(self, log: LogFile) -> Bookmark | None:
-        if log.size >= BOOKMARK_FROM_BYTES:
-            for (blob,) in self._writes.read("SELECT bookmark FROM bookmarks WHERE place = ?", self._key(log)):
-                with suppress(DecodeError):  # it is only a short cut
-                    return msgpack.decode(blob, type=Bookmark)
+        for (blob,) in self._writes.read("SELECT bookmark FROM bookmarks WHERE place = ?", self._key(log)):
+            with suppress(DecodeError):  # it is only a short cut
+                return msgpack.decode(blob, type=Bookmark)
         return None
 
     def keep(self, log: LogFile, bookmark: Bookmark) -> None:

@@ -14,7 +14,7 @@ from cvp_exporter.sources.selection import Selection
 from cvp_exporter.store.state import open_state
 from tests.support.logs import T0
 from tests.support.programs import Scrape
-from tests.support.sink import FakeBackend
+from tests.support.sink import FakeBackend, attributes
 
 load_model = cache(Model.load)
 
@@ -100,3 +100,15 @@ class Rig:
 
     def kinds(self, session=None):
         return [str(each.kind) for each in self.transitions(session)]
+
+    def turns(self):
+        """What the backend has, as (number, how it ended), in the order of arrival."""
+        spans = map(attributes, self.backend.named("invoke_agent"))
+        return [(span["cvp.turn.number"], span["cvp.turn.end_reason"]) for span in spans]
+
+    def sent_tokens(self):
+        return sum(attributes(span).get("gen_ai.usage.input_tokens", 0) for span in self.backend.spans)
+
+    def stored(self):
+        """The history's turns, newest first."""
+        return self.history.turns(limit=1000).turns

@@ -1,6 +1,6 @@
 import pytest
 
-from cvp_exporter.turns.state import STALL_MS, Compaction, Step, Turn
+from cvp_exporter.turns.state import STALL_MS, LooseCall, Step, Turn
 from tests.support.logs import Folded, Log, capture
 
 
@@ -23,7 +23,7 @@ def test_phases(tmp_path):
     log.reply().call()
     assert phase(STALL_MS) == "tool"
     assert phase(STALL_MS + 1) == "stalled"
-    assert phase(STALL_MS + 1, has_live_subagent=True) == "tool"
+    assert phase(STALL_MS + 1, patience_ms=2 * STALL_MS) == "tool"
     log.row("approval/asked", id="a", callId="c1")
     assert phase(100 * STALL_MS) == "waiting"
 
@@ -65,8 +65,8 @@ def test_a_soft_cut_counts_once_and_is_no_prompt(tmp_path):
 def test_a_compaction_between_turns_is_kept(tmp_path):
     log = Log(tmp_path).whole_turn().row("compaction/start", 5, compactionId="k")
     log.row("compaction/summary", 3, compactionId="k", usage={"inputTokens": 7, "outputTokens": 1})
-    (compaction,) = Folded(log.row("compaction/end", compactionId="k").path).of(Compaction)
-    assert (compaction.turn, compaction.call.usage.input, compaction.call.end_ms - compaction.call.start_ms) == (
+    (compaction,) = Folded(log.row("compaction/end", compactionId="k").path).of(LooseCall)
+    assert (compaction.turn.number, compaction.call.usage.input, compaction.call.end_ms - compaction.call.start_ms) == (
         1,
         7,
         3000,
@@ -84,4 +84,66 @@ def test_calls_that_share_an_id_get_spans_of_their_own(tmp_path):
         log.calls = 0
         log.call().result()
     spans = Folded(log.end().path).spans()
-    assert len({span.context.span_id for span in spans}) == len(spans) == 5
+    assert len({span.span_id for span in spans}) == len(spans) == 5
+
+
+def test_parallel_calls_that_share_an_id_end_in_their_order(tmp_path):
+    log = Log(tmp_path).start().reply()
+    for _ in range(3):
+        log.calls = 0
+        log.call("read")
+    (step,) = Folded(log.result().result(failed=True).result().end().path).of(Step)
+    assert [(call.end_ms - step.start_ms, bool(call.error_type)) for call in step.calls.values()] == [
+        (3000, False),
+        (4000, True),
+        (5000, False),
+    ]
+
+
+def test_two_writers_may_use_one_turn_number(tmp_path):
+    log = Log(tmp_path).whole_turn()
+    log.turn = 0
+    folded = Folded(log.whole_turn().path)
+    assert [(turn.number, turn.input_tokens) for turn in folded.of(Turn)] == [(1, 300), (1, 300)]
+    assert len({span.span_id for span in folded.spans()}) == len(folded.spans()) == 18
+
+
+def test_rows_that_a_file_holds_twice_count_once(tmp_path):
+    log = Log(tmp_path).whole_turn().whole_turn()
+    log.append(log.path.read_bytes())
+    assert [(turn.number, turn.input_tokens) for turn in Folded(log.whole_turn().path).of(Turn)] == [
+        (number, 300) for number in (1, 2, 3)
+    ]
+
+
+def test_rows_after_an_ending_continue_the_turn(tmp_path):
+    log = Log(tmp_path).start().work().end("interrupted")
+    first, second = Folded(log.reply(5).call().result().next_step().reply().end().path).of(Turn)
+    assert (second.continues, second.input_tokens, second.tool_calls, second.reason) == (first.key, 200, 1, "completed")
+
+
+def test_a_turn_that_is_closed_in_thought_can_go_on(tmp_path):
+    log = Log(tmp_path).start().reply().call()
+    folded = Folded(log.path)
+    step, turn = folded.fold.as_if_abandoned(0)
+    assert (turn.reason, step.calls["c1"].error_type) == ("interrupted", "TOOL_OUTCOME_UNKNOWN")
+    log.result().end()
+    assert folded.read().essence() == Folded(log.path).essence()
+
+
+@pytest.mark.parametrize("jump_s", [-3600, -1_600_000_000, 50 * 365 * 86400])
+def test_one_stray_stamp_moves_no_other(tmp_path, jump_s):
+    log = Log(tmp_path).start().reply().row("todo/write", jump_s, todos=[]).row("todo/write", 1 - jump_s, todos=[])
+    (turn,) = Folded(log.end().path).of(Turn)
+    assert (turn.end_ms, turn.work_event_ms) == (log.now_ms, 3000)
+
+
+def test_a_name_leaves_only_once_its_tool_has_run(tmp_path):
+    log = Log(tmp_path).start().reply().call("mcp_search")
+    folded = Folded(log.path)
+    assert [call.name for call in folded.fold.turn.step.running.values()] == ["_UNKNOWN"]
+    log.result().call("made_up").result(failed=True, error={"code": "UNKNOWN_TOOL"}).call("mcp_search").call(
+        "unfinished"
+    )
+    (step,) = folded.read().close().of(Step)
+    assert [call.name for call in step.calls.values()] == ["mcp_search", "_UNKNOWN", "mcp_search", "_UNKNOWN"]

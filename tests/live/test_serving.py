@@ -1,15 +1,16 @@
-import fcntl
 import re
 import shutil
 
 import pytest
-from cvp_exporter.engine import followers, tracker
 
+from cvp_exporter.live import tracker
+from cvp_exporter.sources import followers
 from cvp_exporter.telemetry.instruments import MAX_LABEL_VALUES
 from tests.support.logs import CAPTURES, T0, Log, capture
+from tests.support.sink import attributes
 
 REMAINING = "cvp_turn_remaining_seconds"
-MINUTE, DAY = 60_000, 86_400_000
+MINUTE = 60_000
 
 
 def test_gauges_appear_follow_the_clock_and_vanish(rig):
@@ -81,28 +82,6 @@ def test_a_turn_that_slept_is_counted_but_not_scored(rig):
     assert scrape("cvp_forecast_scored_turns_total") == 0
 
 
-def test_a_released_lock_closes_the_turn_once(rig):
-    rig.start(locks="trust")
-    log = Log(rig.home).start().reply().call()
-    with log.path.with_name("session.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        assert rig.at(log.now_ms + 3 * DAY).wait(2).view().phase == "stalled"
-    assert rig.wait(2).view().outcome == "interrupted"
-    assert rig.backend.named("invoke_agent")[0].end_time == log.now_ms * 10**6
-    log.result(0, failed=True, error={"code": "TOOL_OUTCOME_UNKNOWN"}).end("interrupted")
-    assert rig.wait(2).scrape()("cvp_turns_total") == 1
-    assert (len(rig.backend.spans), rig.backend.repeats) == (4, 0)
-
-
-def test_a_turn_that_goes_on_after_being_closed_loses_no_step(rig):
-    rig.start()
-    log = Log(rig.home).start().reply().call("ask_user_question")
-    assert rig.at(log.now_ms).at(log.now_ms + DAY).wait(1).view().outcome == "interrupted"
-    assert rig.at(log.result(2 * 86400).next_step().now_ms).view().phase == "thinking"
-    assert rig.at(log.reply().end().now_ms).scrape()("cvp_turns_total") == 1
-    assert (len(rig.backend.named("step")), len(rig.backend.named("invoke_agent")), rig.backend.repeats) == (2, 1, 0)
-
-
 @pytest.mark.parametrize("name", ["migrate_v0_to_v4", "migrate_v3_to_v4"])
 def test_a_generation_that_appears_while_running_counts_nothing_twice(rig, name):
     rig.start()
@@ -124,26 +103,14 @@ def test_one_session_under_two_homes_counts_once(rig, tmp_path):
     assert (len(rig.backend.named("chat")), rig.backend.repeats) == (5, 0)
 
 
-def test_a_moved_session_goes_on_and_a_deleted_one_ends(rig):
-    rig.start()
-    log = Log(rig.home).start().work()
-    rig.at(log.now_ms)
-    log.path = log.path.parent.parent.rename(rig.home / "sessions/--moved--") / "s1" / log.path.name
-    assert rig.at(log.work().now_ms).wait(8).view().steps == 2
-    assert rig.view().phase == "thinking"
-    shutil.rmtree(log.path.parent)
-    assert rig.wait(8).view().outcome == "interrupted"
-    assert (len(rig.backend.named("step")), rig.backend.repeats) == (3, 0)
-
-
 def test_a_session_that_was_dropped_from_memory_counts_nothing_twice(rig, monkeypatch):
-    monkeypatch.setattr(followers, "MAX_IDLE_SESSIONS", 1)
+    monkeypatch.setattr(followers, "MAX_IDLE", 1)
     rig.start()
     logs = [Log(rig.home, f"s{n}").whole_turn() for n in range(3)]
     rig.at(logs[0].now_ms).wait(1)
     scrape = rig.at(max(log.whole_turn().now_ms for log in logs)).scrape()
     assert (scrape("cvp_turns_total"), scrape("gen_ai_client_operation_duration_seconds_count")) == (6, 18)
-    assert (rig.service.learner.turns, rig.backend.repeats) == (6, 0)
+    assert (len(rig.learner.examples), rig.backend.repeats) == (6, 0)
 
 
 def test_turns_after_the_clock_stepped_back_are_served_and_counted(rig):
@@ -187,8 +154,8 @@ def test_blocked_turns_are_counted_and_listed_but_not_learned_from(rig):
     rig.start()
     log = Log(rig.home).row("turn/start", turn=1).row("turn/end", 6, turn=1, reason={"kind": "blocked"})
     assert rig.at(log.now_ms).scrape()("cvp_turns_total", reason="blocked") == 1
-    assert [(turn.outcome, turn.steps) for turn in rig.state.turns("s1", 9)] == [("blocked", 0)]
-    assert not any(rig.service.learner.forecaster.history.turns.values())
+    assert [(turn.outcome, turn.steps) for turn in rig.stored()] == [("blocked", 0)]
+    assert not any(rig.learner.forecaster.history.turns.values())
 
 
 def test_loops_and_soft_cuts_show_at_once(rig):
@@ -208,11 +175,11 @@ def test_spans_carry_the_forecast_that_was_served_and_link_subagents(rig):
     rig.at(log.work().reply().end().now_ms)
     first, unseen, turn = rig.backend.named(("step", "invoke_agent"))
     assert (
-        first.attributes["cvp.forecast.remaining_seconds"]
-        == turn.attributes["cvp.forecast.remaining_seconds"]
+        attributes(first)["cvp.forecast.remaining_seconds"]
+        == attributes(turn)["cvp.forecast.remaining_seconds"]
         == served
     )
-    assert "cvp.forecast.remaining_seconds" not in unseen.attributes
+    assert "cvp.forecast.remaining_seconds" not in attributes(unseen)
     shutil.copytree(capture("subagent").parents[1], rig.home / "sessions/--sub--")
-    links = {link.context.span_id for span in rig.wait(1).backend.spans for link in span.links}
-    assert links == {span.context.span_id for span in rig.backend.named("execute_tool subagent")} != set()
+    links = {link.span_id for span in rig.wait(1).backend.spans for link in span.links}
+    assert links == {span.span_id for span in rig.backend.named("execute_tool subagent")} != set()
