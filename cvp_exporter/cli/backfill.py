@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from cvp_exporter.sources.endings import LockMode
     from cvp_exporter.sources.selection import Selection
 
+RUN_AGAIN = "Run this again to send them: span ids are stable."
+
 
 @click.command("backfill")
 @options.selection
@@ -26,9 +28,9 @@ if TYPE_CHECKING:
 def command(selection: Selection, since: str | None, price_file: Path | None, locks: LockMode) -> None:
     """Send past turns as spans, then exit."""
     from cvp_exporter.cli.output import say_left_open
-    from cvp_exporter.cli.stopping import ENDING, Stopped, handling, stop
+    from cvp_exporter.cli.sending import ENDING, Stopped, counted, handling, stop
     from cvp_exporter.clock import wall_clock
-    from cvp_exporter.delivery.backfill import RUN_AGAIN, Backfill
+    from cvp_exporter.delivery.backfill import Backfill
     from cvp_exporter.delivery.parcels import Options
     from cvp_exporter.sources.problems import ProblemKind, ProblemLog
     from cvp_exporter.telemetry import environment
@@ -47,12 +49,12 @@ def command(selection: Selection, since: str | None, price_file: Path | None, lo
     except Stopped as stopped:
         click.echo(f"Stopped with spans unsent. {RUN_AGAIN}", err=True)
         os._exit(stopped.exit_status)  # the pool's thread may wait for ever for the rest of a killed worker's result
-    click.echo(f"Sent {outbox.accepted} spans of {backfill.tally.turns} turns.")
+    click.echo(f"Sent {counted(outbox.accepted, 'span')} of {counted(backfill.tally.turns, 'turn')}.")
     say_left_open(backfill.tally.left_open)
     if report.seen:
-        click.echo(f"{len({path for path, _ in report.seen})} logs had problems; see above.", err=True)
+        click.echo(f"{counted(len({path for path, _ in report.seen}), 'log')} had problems; see above.", err=True)
     if outbox.dropped:
-        raise UserError(f"The backend refused {outbox.dropped} spans for good.")
+        raise UserError(f"The backend refused {counted(outbox.dropped, 'span')} for good.")
     if any(kind is ProblemKind.INTERNAL for _, kind in report.seen):
         raise UserError("Some spans could not be made, through a fault of this program. Please report it.")
 
@@ -65,5 +67,8 @@ def _send(backfill: Backfill) -> Outbox:
         from cvp_exporter.telemetry.otlp import OtlpBackend
 
         with closing(OtlpBackend()) as backend, progress_bar_if_watched("Sending", backfill.size) as advance:
-            backfill.send(loads, outbox := Outbox(backend), advance)
+            complete = backfill.send(loads, outbox := Outbox(backend), advance)
+    if not complete:
+        taken = f"took {outbox.accepted} spans, but not the rest" if outbox.accepted else "takes no spans"
+        raise UserError(f"The OTLP backend {taken} ({outbox.problem and outbox.problem.advice}). {RUN_AGAIN}")
     return outbox

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cvp_exporter.cli import options
-from cvp_exporter.cli.stopping import ENDING, Stopped, handling, stop
+from cvp_exporter.cli.sending import ENDING, Stopped, counted, handling, stop
 from cvp_exporter.errors import UserError
 
 if TYPE_CHECKING:
@@ -161,12 +161,11 @@ def _tell(job: Job, outbox: Outbox, complete: bool) -> None:
 
     if not complete:
         cause = f" ({outbox.problem.advice})" if outbox.problem else ""
-        waiting = f"at least {len(outbox)} spans" if len(outbox) else "some spans"
-        _say(f"Error: {waiting} are unsent{cause}. `cvp-exporter backfill` can send them while the logs last.")
+        _say(f"Error: spans are unsent{cause}; {len(outbox)} were waiting. `cvp-exporter backfill` can send them.")
     elif outbox.dropped:
-        _say(f"Error: the backend refused {outbox.dropped} spans for good.")
+        _say(f"Error: the backend refused {counted(outbox.dropped, 'span')} for good.")
     elif outbox.accepted:
-        _say(f"Sent {outbox.accepted} spans of {job.turns} turn{'s' * (job.turns != 1)}.")
+        _say(f"Sent {counted(outbox.accepted, 'span')} of {counted(job.turns, 'turn')}.")
     else:
         _say("No turn was logged. If the command ran an agent, name that agent's home with --home.")
     say_left_open(job.left_open)

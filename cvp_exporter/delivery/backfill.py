@@ -10,7 +10,6 @@ from cvp_exporter.clock import wall_clock
 from cvp_exporter.delivery.outbox import MAX_BATCH_BYTES, Outbox
 from cvp_exporter.delivery.parcels import Load, Options, Stored, loads_of, nearest
 from cvp_exporter.delivery.patience import deliver
-from cvp_exporter.errors import UserError
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
@@ -21,17 +20,8 @@ from cvp_exporter.workers import spread
 PARCEL_BYTES = 1 << 20  # of log files; a parcel is one task for a worker
 LARGE_BYTES = 128 << 20  # a worker hands over a parcel's spans all at once, so a larger one is read here, bit by bit
 CONTENT_FACTOR = 16  # by which captured content can make a log's spans larger
-RUN_AGAIN = "Run this again to send them: span ids are stable."
 
 Parcel = list[Stored]
-
-
-class GaveUpError(UserError):
-    def __init__(self, outbox: Outbox) -> None:
-        taken = f"took {outbox.accepted} spans, but not the rest" if outbox.accepted else "takes no spans"
-        super().__init__(
-            f"The OTLP backend {taken} ({outbox.problem.advice if outbox.problem else 'it is too slow'}). {RUN_AGAIN}"
-        )
 
 
 class Tally(Struct):
@@ -57,8 +47,8 @@ class Backfill:
                 for load in loads or loads_of(parcel, self._options, self._now_ms)
             )
 
-    def send(self, loads: Iterable[Load], outbox: Outbox, advance: Callable[[int], None]) -> None:
-        """Each id goes once, in the meaning that the first log to hold it gives it. Raises `GaveUpError`."""
+    def send(self, loads: Iterable[Load], outbox: Outbox, advance: Callable[[int], None]) -> bool:
+        """Each id goes once, in the meaning that the first log to hold it gives it. False if some stay unsent."""
         tally, sent = self.tally, set[int]()
         for load in loads:
             for problem in load.problems:
@@ -70,10 +60,9 @@ class Backfill:
                     sent.add(span.span_id)
                     outbox.add((span,))
             if outbox.size >= MAX_BATCH_BYTES and not deliver(outbox, below_bytes=MAX_BATCH_BYTES):
-                raise GaveUpError(outbox)
+                return False
             advance(load.read_bytes)
-        if not deliver(outbox):
-            raise GaveUpError(outbox)
+        return deliver(outbox)
 
     def _may_be_wanted(self, stored: Stored) -> bool:
         """A file's time and its stamps may come from different clocks, so both must be too early."""

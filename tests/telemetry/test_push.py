@@ -1,9 +1,9 @@
-from opentelemetry.sdk.resources import Resource
-
+from cvp_exporter.telemetry import definitions as d
+from cvp_exporter.telemetry.instruments import Instruments
 from cvp_exporter.telemetry.push import Pusher
 from cvp_exporter.telemetry.resource import describe
 from tests.support.logs import Log
-from tests.support.sink import attributes
+from tests.support.sink import GrpcSink, attributes
 
 
 def as_prometheus_stores_them(request):
@@ -25,7 +25,7 @@ def as_prometheus_stores_them(request):
 def test_pushed_metrics_become_the_scraped_ones(rig, sink):
     rig.start()
     scrape = rig.at(Log(rig.home).whole_turn().start().now_ms).scrape()
-    (pusher := Pusher(rig.service.metrics.registry, Resource({}))).start()
+    (pusher := Pusher(rig.parts.metrics.registry, {})).start()
     pusher.stop(10)
     assert set(as_prometheus_stores_them(sink.metrics[-1])) == {
         (name, frozenset((key, float(text) if key == "le" else text) for key, text in labels.items() if text), value)
@@ -36,8 +36,22 @@ def test_pushed_metrics_become_the_scraped_ones(rig, sink):
     assert min(scrape("cvp_heartbeat_timestamp_seconds"), scrape("cvp_turn_remaining_seconds")) > 0
 
 
+def test_a_large_push_is_split_for_grpc(monkeypatch):
+    instruments = Instruments()
+    for metric in d.COST, d.UNPRICED_TOKENS, d.AGENT_TURNS:
+        for number in range(1500):
+            instruments.add(metric, "dsh", f"{number:0900}", "m")
+    with GrpcSink() as sink:
+        for name, value in sink.env.items():
+            monkeypatch.setenv(name, value)
+        (pusher := Pusher(instruments.registry, {})).start()
+        pusher.stop(30)
+    last = {(name, labels): value for push in sink.metrics for name, labels, value in as_prometheus_stores_them(push)}
+    assert sum(last.values()) == 4500
+
+
 def test_the_instance_id_is_stable_and_can_be_set(monkeypatch):
-    first, again, other = (describe(folder).attributes["service.instance.id"] for folder in ("/a", "/a", "/b"))
+    first, again, other = (describe(folder)["service.instance.id"] for folder in ("/a", "/a", "/b"))
     assert first == again != other
     monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "service.instance.id=desk")
-    assert describe("/a").attributes["service.instance.id"] == "desk"
+    assert describe("/a")["service.instance.id"] == "desk"

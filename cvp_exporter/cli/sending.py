@@ -1,4 +1,4 @@
-"""Let a signal interrupt a command that sends spans, wherever it is waiting."""
+"""What `backfill` and `exec` share: a signal interrupts them wherever they wait, and they say what was sent."""
 
 import signal
 from collections.abc import Callable, Iterable, Iterator
@@ -28,3 +28,7 @@ def handling(numbers: Iterable[signal.Signals], handle: Callable[[int], None]) -
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
