@@ -84,6 +84,7 @@ class Usage(Struct, frozen=True, gc=False):
     cache_write: int = 0
     reasoning: int = 0
     cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour, which costs more
+    tier: str = ""  # of service, where that changes the price: fast, priority or flex
 
 
 class Event(Struct, frozen=True, gc=False):

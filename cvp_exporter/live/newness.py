@@ -24,6 +24,7 @@ class Newness:
     """
 
     def __init__(self, clock: Clock, marks: TurnMarks, sleeps: Sleeps, started_ms: int) -> None:
+        self.starting = True  # until the logs that were there at the start have been read
         self.lead_ms = 0  # of the steady clock over the wall clock
         self._clock, self._marks, self._sleeps = clock, marks, sleeps
         self._started_ms, self._wall_ms = started_ms, clock.wall_ms()
@@ -41,7 +42,8 @@ class Newness:
                 self._sleeps.add(before_ms, before_ms + step_ms)
 
     def is_recent(self, stamp_ms: int) -> bool:
-        return self._started_ms <= stamp_ms <= self._wall_ms + SLACK_MS
+        """What was on disk at the start and bears a later stamp was written by a clock that was ahead."""
+        return self._started_ms <= stamp_ms and (not self.starting or stamp_ms <= self._wall_ms + SLACK_MS)
 
     def may_run(self, stamp_ms: int) -> bool:
         return stamp_ms >= self._wall_ms - MAX_AGE_MS
@@ -86,7 +88,7 @@ class Newness:
         return new
 
     def found_in_history(self, turn: Turn) -> None:
-        if self.is_unknown(turn) and not self.is_recent(turn.last_ms):
+        if self.is_unknown(turn) and not self._started_ms <= turn.last_ms <= self._wall_ms + SLACK_MS:
             self._marks.saw_end(turn.uid, turn.last_ms)
 
     def _seen_of(self, uid: str) -> _Seen:

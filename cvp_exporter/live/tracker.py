@@ -39,6 +39,7 @@ class _Reading:
         self.reader = LogReader(log, report, start_at=start_at)
         self.session: Session | None = None
         self.caught_up = False  # its end has been reached once, so further rows are appended ones
+        self.copying = False  # the rows being read are history that is being copied in
         self.stamp_ms = self.read_ms = 0  # of its last event, and when that was read
         self.live_uid: str | None = None  # its open turn, if that is running rather than history
         self.wait_since_ms = 0
@@ -77,7 +78,6 @@ class Tracker(Observer):
         self._timeline, self._presenter, self._recorder = timeline, presenter, recorder
         self._reading: _Reading  # whose event is being folded
         self._present = self._closing = False
-        self._starting = True
         timeline.observer = self
 
     def notice(self, places: Iterable[str]) -> None:
@@ -86,7 +86,7 @@ class Tracker(Observer):
         for place in places:
             if place in followers.following or (log := self._catalog.logs.get(place)) is None:
                 followers.notice([place])
-            elif not self._starting or newness.may_run(log.mtime_ns // 1_000_000):
+            elif not self._newness.starting or newness.may_run(log.mtime_ns // 1_000_000):
                 tail = SOURCES[log.agent].tail(log)
                 if newness.is_recent(tail.last_ms) or (not tail.between_turns and newness.may_run(tail.last_ms)):
                     followers.notice([place])
@@ -95,13 +95,8 @@ class Tracker(Observer):
                     finished.append(log)
         # A copy that has come further knows how the turn in a shorter one ended.
         followers.notice(log.place for log in finished if log.name in names)
-        if not self._starting:
+        if not self._newness.starting:
             self._recorder.found_history(log.place for log in finished)
-
-    @property
-    def starting(self) -> bool:
-        """Until the logs that were there at the start have been read."""
-        return self._starting
 
     def live_places(self) -> list[str]:
         held = self._presenter.announcer.holding
@@ -133,7 +128,7 @@ class Tracker(Observer):
                 if reading.log.place in followers.following:
                     self._apply(reading, event)
         self._at_end(at_end)
-        self._starting = self._starting and not all(map(self._is_caught_up, followers.unread))
+        self._newness.starting = self._newness.starting and not all(map(self._is_caught_up, followers.unread))
 
     def review(self) -> None:
         """Once a second: see what time, locks and processes say about the open turns."""
@@ -167,7 +162,7 @@ class Tracker(Observer):
     def _note_pace(self, reading: _Reading, stamp_ms: int) -> None:
         now_ms = self._clock.steady_ms()
         if self._newness.is_being_copied(stamp_ms, stamp_ms - reading.stamp_ms, now_ms - (reading.read_ms or now_ms)):
-            reading.caught_up = False
+            reading.caught_up, reading.copying = False, True
         reading.stamp_ms, reading.read_ms = stamp_ms, now_ms
 
     def _apply(self, reading: _Reading, event: ev.Event) -> None:
@@ -242,18 +237,17 @@ class Tracker(Observer):
     def _align(self, session: Session, turn: Turn, fresh: bool) -> None:
         """Set the turn's clock against ours. If its last row is `fresh`, its silence starts now whatever the stamp."""
         lag_ms, by_stamp_ms = self._clock.steady_ms() - turn.last_ms, self._newness.lead_ms - turn.shift_ms
-        if not fresh:
-            offset_ms = min(by_stamp_ms + slept_ms(turn, self._clock.wall_ms(), self._sleeps), lag_ms + JITTER_MS)
+        if fresh:
+            fitting = [each for each in (by_stamp_ms, session.offset_ms) if lag_ms - each <= LATE_ROW_MS]
         else:
-            fitting = (each for each in (by_stamp_ms, session.offset_ms) if -JITTER_MS <= lag_ms - each <= LATE_ROW_MS)
-            offset_ms = next(fitting, lag_ms)
-        self._timeline.set_offset(session, offset_ms)
+            fitting = [by_stamp_ms + slept_ms(turn, self._clock.wall_ms(), self._sleeps)]
+        self._timeline.set_offset(session, next((each for each in fitting if lag_ms - each >= -JITTER_MS), lag_ms))
 
     def _at_end(self, reached: list[Followed[_Reading]]) -> None:
         to_judge, unknown = [], set()
         for followed in reached:
             reading, turn = followed.reading, followed.open_turn
-            first, reading.caught_up = not reading.caught_up, True
+            first, reading.caught_up, reading.copying = not reading.caught_up, True, False
             if (bookmark := reading.reader.bookmark) is not reading.kept_bookmark and bookmark is not None:
                 self._bookmarks.keep(followed.log, bookmark)
                 reading.kept_bookmark = bookmark
@@ -263,7 +257,7 @@ class Tracker(Observer):
             self._presenter.changed(session)
             if first:
                 self._align(session, turn, fresh=False)
-            if first and not self._starting and self._newness.is_unknown(turn):
+            if first and not self._newness.starting and self._newness.is_unknown(turn):
                 unknown.add(followed)
             self._newness.read_up_to(turn)
             if reading.live_uid != turn.uid or turn.pauses or self._marks.holder_of(turn) is None:
@@ -330,7 +324,7 @@ class Tracker(Observer):
     def ended(self, track: Track, outcome: Outcome | None) -> None:
         reading, turn = self._reading, track.turn
         goes_on = self._present and self._newness.has_ended(turn) and turn.reason is not ev.EndReason.INTERRUPTED
-        live = reading.live_uid == turn.uid or self._presenter.shows(turn) or goes_on
+        live = (reading.live_uid == turn.uid or self._presenter.shows(turn) or goes_on) and not reading.copying
         reading.live_uid, reading.wait_since_ms = None, 0
         whole = reading.session is not None and reading.session.forecast_from_ms <= turn.start_ms
         new = self._newness.ended(turn, by_its_log=not self._closing) and live

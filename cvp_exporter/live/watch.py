@@ -61,7 +61,7 @@ class Watch:
         if tracker.followers.doubting or self._presenter.announcer.awaits_wake:
             self.poll_soon()
         self._presenter.publish(self._polled_ms - SETTLE_MS)
-        if not self.board.ready and not tracker.starting:
+        if not self.board.ready and not self._newness.starting:
             self.board.ready = True
         return changed, polling
 

@@ -226,7 +226,7 @@ def test_a_clock_that_was_fast_at_the_first_start_silences_nothing(rig, turns):
     os.utime(log.path, (log.now_ms / 1000,) * 2)
     rig.start(at=log.now_ms + 1).stop().start(at=T0)
     log.now_ms = T0
-    assert rig.at(log.whole_turn().now_ms).turns() == [(turns + 1, "completed")]
+    assert rig.at(log.whole_turn().now_ms).wait(10).turns() == [(turns + 1, "completed")]
 
 
 def test_a_wild_stamp_costs_no_time_and_lengthens_nothing(rig):

@@ -88,7 +88,7 @@ def test_a_generation_that_appears_while_running_counts_nothing_twice(rig, name)
     shutil.copytree(CAPTURES / name / "before", rig.home)
     assert rig.wait(1).scrape()("cvp_turns_total") == 4
     shutil.copytree(CAPTURES / name / "sessions", rig.home / "sessions", dirs_exist_ok=True)
-    scrape = rig.wait(1).scrape()
+    scrape = rig.wait(10).scrape()
     assert (scrape("cvp_turns_total"), scrape("gen_ai_client_token_usage_sum", gen_ai_token_type="input")) == (5, 13392)
     assert (len(rig.backend.named("invoke_agent")), rig.backend.repeats) == (5, 0)
 
