@@ -17,6 +17,7 @@ from cvp_exporter.store.digests import row_id
 from cvp_exporter.store.history import History
 from cvp_exporter.store.history_rows import Statement, Statements
 from cvp_exporter.turns.fold import Context
+from cvp_exporter.usage.prices import ListPrices
 
 
 class Unread(Struct, frozen=True):
@@ -28,18 +29,44 @@ class Unread(Struct, frozen=True):
         return max(self.log.size - (self.bookmark.offset if self.bookmark else 0), 0)
 
 
+class HistoryReader(Struct, frozen=True):
+    context: Context
+    endings: Endings
+    list_prices: ListPrices
+    report: Report
+
+    def read(self, unread: Unread) -> Iterator[list[Statement]]:
+        """A log's history, block by block. The last statement notes how far it has been read."""
+        log, statements = unread.log, Statements(unread.log, self.list_prices)
+        try:
+            folded = FoldedLog(log, self.report, Detail.FACTS, self.context, unread.bookmark)
+            while (records := folded.read()) is not None:
+                yield statements.of(records)
+            settled = not folded.reader.failed and not folded.reader.rewritten
+            if (turn := folded.open_turn) is not None:
+                # The step under way counts as far as it has come. A later reading replaces it.
+                records = folded.closing()
+                if folded.judge(self.endings, wall_clock())[0] not in (Fate.DEAD, Fate.ABANDONED):
+                    settled, records[-1] = False, turn
+                yield statements.of(records)
+            bookmark = folded.reader.bookmark
+            yield statements.of_log(settled, None if bookmark is None else msgpack.encode(bookmark))
+        except Exception as error:
+            self.report(fault(log.path, error))
+
+
 class Archive:
     """For the exporter, which reads history between its other work."""
 
     def __init__(self, history: History, context: Context, report: Report, endings: Endings | None = None) -> None:
-        self._history, self._context, self._report = history, context, report
-        self._endings = endings or Endings("ignore")
+        self._history = history
+        self._reader = HistoryReader(context, endings or Endings("ignore"), history.prices.listed, report)
 
     def sync(self, logs: Iterable[LogFile]) -> Iterator[None]:
         """Yields every few milliseconds. The caller commits."""
         yield from self._history.reprice()
         for each in unread(self._history, logs):
-            for statements in read_log(each, self._context, self._endings, self._report):
+            for statements in self._reader.read(each):
                 self._history.put(statements)
                 yield None
                 if self._history.writes.failing:  # rows may have been dropped, so the log must not pass as read
@@ -62,23 +89,3 @@ def _decode(bookmark: bytes | None) -> Bookmark | None:
     with suppress(DecodeError):
         return None if bookmark is None else msgpack.decode(bookmark, type=Bookmark)
     return None
-
-
-def read_log(unread: Unread, context: Context, endings: Endings, report: Report) -> Iterator[list[Statement]]:
-    """A log's history, block by block. The last statement notes how far it has been read."""
-    log, statements = unread.log, Statements(unread.log)
-    try:
-        folded = FoldedLog(log, report, Detail.FACTS, context, unread.bookmark)
-        while (records := folded.read()) is not None:
-            yield statements.of(records)
-        settled = not folded.reader.failed and not folded.reader.rewritten
-        if (turn := folded.open_turn) is not None:
-            # The step under way counts as far as it has come. A later reading replaces it.
-            records = folded.closing()
-            if folded.judge(endings, wall_clock())[0] not in (Fate.DEAD, Fate.ABANDONED):
-                settled, records[-1] = False, turn
-            yield statements.of(records)
-        bookmark = folded.reader.bookmark
-        yield statements.of_log(settled, None if bookmark is None else msgpack.encode(bookmark))
-    except Exception as error:
-        report(fault(log.path, error))

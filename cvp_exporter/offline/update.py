@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.errors import UserError
-from cvp_exporter.offline.archive import Unread, read_log, unread
+from cvp_exporter.offline.archive import HistoryReader, Unread, unread
 from cvp_exporter.sources.endings import Endings, LockMode
 from cvp_exporter.sources.problems import Problem, Report
 from cvp_exporter.sources.protocol import LogFile
@@ -19,6 +19,7 @@ from cvp_exporter.store import history_homes
 from cvp_exporter.store.history import History
 from cvp_exporter.store.history_rows import Statement
 from cvp_exporter.turns.fold import PLAIN
+from cvp_exporter.usage.prices import ListPrices, Tariffs
 from cvp_exporter.workers import spread
 
 PARCEL_BYTES = 8 << 20  # a parcel is one task for a worker, and one transaction
@@ -29,6 +30,7 @@ class _Read(Struct, frozen=True):
     size: int
     statements: list[Statement]
     problems: list[Problem]
+    tariffs: Tariffs
 
 
 class HistoryUpdate:
@@ -37,12 +39,13 @@ class HistoryUpdate:
         self._homes = {home: self._logs_in(home, selection) for home in selection.homes}
         found = self._homes.values() if self._homes else [find_logs(selection, report)]
         self._unread = unread(history, {log.path: log for logs in found for log in logs}.values())
+        self._tariffs = history.tariffs()
         self.size = sum(each.size for each in self._unread)
 
     @contextmanager
     def started(self) -> Iterator[Iterator[int]]:
         """Gives the bytes of log as they are stored. Workers are forked on entry, so start no thread before."""
-        with spread(partial(_read, locks=self._locks), list(self._parcels())) as results:
+        with spread(partial(_read, locks=self._locks, tariffs=self._tariffs), list(self._parcels())) as results:
             yield self._store(results)
 
     def _logs_in(self, home: Path, selection: Selection) -> list[LogFile]:
@@ -67,6 +70,9 @@ class HistoryUpdate:
             for problem in read.problems:
                 self._report(problem)
             self._history.put(read.statements)
+            if read.tariffs.keys() - self._tariffs.keys():
+                self._tariffs = self._tariffs | read.tariffs
+                self._history.keep_tariffs(self._tariffs)
             self._commit()
             yield read.size
         for home, logs in self._homes.items():
@@ -79,9 +85,8 @@ class HistoryUpdate:
             raise UserError("The history cannot be stored. Free some space, or name another --state-dir.")
 
 
-def _read(parcel: list[Unread], locks: LockMode) -> _Read:
-    read, endings = _Read(sum(each.size for each in parcel), [], []), Endings(locks)
-    for each in parcel:
-        for statements in read_log(each, PLAIN, endings, read.problems.append):
-            read.statements.extend(statements)
-    return read
+def _read(parcel: list[Unread], locks: LockMode, tariffs: Tariffs) -> _Read:
+    problems: list[Problem] = []
+    reader = HistoryReader(PLAIN, Endings(locks), ListPrices(dict(tariffs)), problems.append)
+    statements = [statement for each in parcel for block in reader.read(each) for statement in block]
+    return _Read(sum(each.size for each in parcel), statements, problems, reader.list_prices.known)

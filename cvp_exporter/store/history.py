@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from cvp_exporter.errors import UserError
-from cvp_exporter.events import EndReason, Origin, Usage
+from cvp_exporter.events import EndReason, Origin
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.store import history_rows as rows
 from cvp_exporter.store import history_sums as sums
@@ -16,7 +16,7 @@ from cvp_exporter.store.history_homes import logs_within
 from cvp_exporter.store.writes import Writes
 from cvp_exporter.turns.clock import ABANDONED_MS
 from cvp_exporter.turns.state import LooseCall, Step, Turn
-from cvp_exporter.usage.prices import Prices, list_price, table_edition
+from cvp_exporter.usage.prices import Prices, Tariffs, table_edition
 from cvp_exporter.usage.sums import Grouping, Report, Row, Scope
 from cvp_exporter.views.sessions import Tokens, TurnRecord, Verdict
 
@@ -36,15 +36,19 @@ class History:
 
     def __init__(self, writes: Writes, prices: Prices | None = None) -> None:
         self.writes = writes
-        self._prices = prices or Prices()
+        self.prices = prices or Prices()
 
     def add(self, finished: Step | LooseCall, log: LogFile | None = None) -> None:
         """Without `log`, a report on a named home has the turn only once the archive has read it."""
         turn = finished.turn
-        self.put(rows.Statements(log).of([finished, turn] if turn and turn.end_ms is None else [finished]))
+        self.put(
+            rows.Statements(log, self.prices.listed).of(
+                [finished, turn] if turn and turn.end_ms is None else [finished]
+            )
+        )
 
     def add_turn(self, turn: Turn, record: TurnRecord, log: LogFile | None = None) -> None:
-        self.put(rows.Statements(log).of([turn], record))
+        self.put(rows.Statements(log, self.prices.listed).of([turn], record))
 
     def end_abandoned(self, now_ms: int) -> None:
         """For turns whose logs went while they were open. The others were judged as they were read."""
@@ -78,25 +82,33 @@ class History:
         return [name for (name,) in self.writes.read(sql, rows.storable(part), limit)]
 
     def report(self, scope: Scope = EVERYTHING, by: Sequence[Grouping] = (Grouping.DAY,)) -> Report:
-        return sums.report(self.writes, self._prices, scope, by)
+        return sums.report(self.writes, self.prices, scope, by)
 
     def knows(self, home: Path) -> bool:
         """Whether any log was ever read from there."""
         sql, values = logs_within([home])
         return bool(self.writes.read(f"{sql} LIMIT 1", *values))
 
+    def tariffs(self) -> Tariffs:
+        """Those that an earlier command took from this price table, which saves loading it."""
+        found = self.writes.read("SELECT tariffs FROM history_tariffs WHERE edition = ?", table_edition())
+        return msgpack.decode(found[0][0], type=Tariffs) if found else {}
+
+    def keep_tariffs(self, tariffs: Tariffs) -> None:
+        self.put([("REPLACE INTO history_tariffs VALUES (0, ?, ?)", (table_edition(), msgpack.encode(tariffs)))])
+
     def reprice(self) -> Iterator[None]:
         """Bring calls that another price table priced up to this one, a few at a time."""
         edition, after = table_edition(), (-(1 << 63), -(1 << 63))
         select = (
-            "SELECT turn, id, model, time_ms, input, output, cache_read, cache_write, reasoning, cache_write_1h "
+            f"SELECT turn, id, model, tier, time_ms, {', '.join(rows.TOKEN_COLUMNS)} "
             "FROM history_calls WHERE (turn, id) > (?, ?) AND edition != ? ORDER BY turn, id LIMIT ?"
         )
         update = "UPDATE history_calls SET list_usd = ?, edition = ? WHERE (turn, id, input, output) = (?, ?, ?, ?)"
         while found := self.writes.read(select, *after, edition, REPRICE_BATCH):
-            for turn, call, model, time_ms, *tokens in found:
-                usage, after = Usage(*tokens), (turn, call)
-                values = list_price(model, usage, time_ms), edition, turn, call, usage.input, usage.output
+            for turn, call, model, tier, time_ms, *tokens in found:
+                usage, after = rows.usage_of(tokens, tier), (turn, call)
+                values = self.prices.listed(model, usage, time_ms), edition, turn, call, usage.input, usage.output
                 self.put([(update, values)])
             yield None
 
@@ -108,7 +120,7 @@ class History:
             *values,
             limit,
         )
-        used = sums.of_each_turn(self.writes, self._prices, [turn for turn, *_ in found])
+        used = sums.of_each_turn(self.writes, self.prices, [turn for turn, *_ in found])
         return [(turn, _record(columns, used[turn])) for turn, *columns in found]
 
 

@@ -15,7 +15,7 @@ from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.store.digests import row_id
 from cvp_exporter.store.history_homes import within
 from cvp_exporter.turns.state import Finished, ModelCall, Step, Turn
-from cvp_exporter.usage.prices import list_price, table_edition
+from cvp_exporter.usage.prices import ListPrices, table_edition
 from cvp_exporter.usage.time_spent import time_spent
 from cvp_exporter.views.sessions import TurnRecord, turn_record
 
@@ -63,8 +63,8 @@ _PUT_HOLDING = "INSERT OR IGNORE INTO history_holdings VALUES (?, ?)"
 class Statements:
     """For what is folded from one log, if that is known."""
 
-    def __init__(self, log: LogFile | None) -> None:
-        self._log = log
+    def __init__(self, log: LogFile | None, list_prices: ListPrices) -> None:
+        self._log, self._list_prices = log, list_prices
         self._uid, self._ids = "", (0, 0)  # of the turn that was last seen, and its and its session's row
         self._made: list[Statement] = []
 
@@ -73,13 +73,15 @@ class Statements:
         made = self._made = []
         for each in records:
             if isinstance(each, Step):
-                made += _of_step(self._enter(each.turn.uid, each.turn.session), each)
+                made += self._of_step(self._enter(each.turn.uid, each.turn.session), each)
             elif isinstance(each, Turn):
                 row = turn_row(*self._enter(each.uid, each.session), record or turn_record(each), each.end_ms is None)
                 made.append((PUT_TURN, row))
             else:
                 ids, call = self._enter(each.turn.uid if each.turn else each.turn_key, each.session), each.call
-                made.append(_of_call(ids, "", call, call.end_ms, (0, 0, bounded(call.end_ms - call.start_ms), 0, 0)))
+                made.append(
+                    self._of_call(ids, "", call, call.end_ms, (0, 0, bounded(call.end_ms - call.start_ms), 0, 0))
+                )
         return made
 
     def of_log(self, settled: bool, bookmark: bytes | None) -> list[Statement]:
@@ -99,13 +101,52 @@ class Statements:
                 self._made += (_PUT_LOG, (log, within(self._log.path))), (_PUT_HOLDING, (log, turn))
         return self._ids
 
+    def _of_step(self, ids: tuple[int, int], step: Step) -> list[Statement]:
+        spent, end_ms, statements = time_spent(step), step.end_ms or step.start_ms, []
+        calls = list(zip(step.model_calls, spent.model_ms, strict=True))
+        if not step.attempts:
+            calls.append((ModelCall(step.start_ms, step.start_ms, step.turn.provider, step.turn.model, attempt=1), 0))
+        for call, model_ms in calls:
+            if call.attempt == 1:
+                tool_calls = sum(not each.started.incidental for each in step.calls.values())
+                work = 1, tool_calls, bounded(model_ms), bounded(spent.tool_ms), bounded(spent.subagent_ms)
+            else:
+                work = 0, 0, bounded(model_ms), 0, 0
+            statements.append(self._of_call(ids, step.key, call, end_ms, work))
+        return statements
+
+    def _of_call(
+        self, ids: tuple[int, int], step_key: str, call: ModelCall, end_ms: int, work: tuple[int, ...]
+    ) -> Statement:
+        # Only attempts are named by their step. A reading that stops short may find another call outside any.
+        place = step_key if call.attempt else "" if call.compaction_id is None else call.start_ms
+        model, usage = call.response_model or call.model, call.usage or _NO_USAGE
+        tokens = _tokens_of(usage)
+        if min(tokens) < 0 or max(tokens) >= MAX_NUMBER:
+            tokens = tuple(max(bounded(count), 0) for count in tokens)
+            usage = usage_of(tokens, usage.tier)
+        list_usd = self._list_prices(model, usage, call.start_ms) if usage.input or usage.output else 0
+        times = bounded(call.start_ms), bounded(end_ms - call.start_ms)
+        call_id = row_id(f"{place}/{call.key}")
+        return _PUT_CALL, (
+            *ids,
+            call_id,
+            *times,
+            storable(model),
+            *work,
+            *tokens,
+            usage.tier,
+            list_usd,
+            table_edition(),
+        )
+
 
 def session_id(agent: str, session_key: str) -> int:
     return row_id(f"{agent}/{session_key}")
 
 
-def usage_of(tokens: Iterable[float]) -> Usage:
-    return Usage(*map(int, tokens))
+def usage_of(tokens: Iterable[float], tier: str = "") -> Usage:
+    return Usage(**dict(zip(TOKEN_COLUMNS, map(int, tokens), strict=True)), tier=tier)
 
 
 def bounded(number: int) -> int:
@@ -139,32 +180,3 @@ def turn_row(turn: int, session: int, record: TurnRecord, is_open: bool) -> Valu
         record.unscored and str(record.unscored),
         *(structs.astuple(record.forecast) if record.forecast else (None,) * 4),
     )
-
-
-def _of_step(ids: tuple[int, int], step: Step) -> list[Statement]:
-    spent, end_ms, statements = time_spent(step), step.end_ms or step.start_ms, []
-    calls = list(zip(step.model_calls, spent.model_ms, strict=True))
-    if not step.attempts:
-        calls.append((ModelCall(step.start_ms, step.start_ms, step.turn.provider, step.turn.model, attempt=1), 0))
-    for call, model_ms in calls:
-        if call.attempt == 1:
-            tool_calls = sum(not each.started.incidental for each in step.calls.values())
-            work = 1, tool_calls, bounded(model_ms), bounded(spent.tool_ms), bounded(spent.subagent_ms)
-        else:
-            work = 0, 0, bounded(model_ms), 0, 0
-        statements.append(_of_call(ids, step.key, call, end_ms, work))
-    return statements
-
-
-def _of_call(ids: tuple[int, int], step_key: str, call: ModelCall, end_ms: int, work: tuple[int, ...]) -> Statement:
-    # Only attempts are named by their step. A reading that stops short may find another call outside any.
-    place = step_key if call.attempt else "" if call.compaction_id is None else call.start_ms
-    model, usage = call.response_model or call.model, call.usage or _NO_USAGE
-    tokens = _tokens_of(usage)
-    if min(tokens) < 0 or max(tokens) >= MAX_NUMBER:
-        tokens = tuple(max(bounded(count), 0) for count in tokens)
-        usage = usage_of(tokens)
-    list_usd = list_price(model, usage, call.start_ms) if usage.input or usage.output else 0
-    times = bounded(call.start_ms), bounded(end_ms - call.start_ms)
-    call_id = row_id(f"{place}/{call.key}")
-    return _PUT_CALL, (*ids, call_id, *times, storable(model), *work, *tokens, getattr(usage, 'tier', ''), list_usd, table_edition())

@@ -5,9 +5,8 @@ from typing import Any
 
 from msgspec import structs
 
-from cvp_exporter.events import Usage
 from cvp_exporter.store.history_homes import logs_within
-from cvp_exporter.store.history_rows import storable
+from cvp_exporter.store.history_rows import TOKEN_COLUMNS, storable, usage_of
 from cvp_exporter.store.writes import Writes
 from cvp_exporter.usage.prices import Prices
 from cvp_exporter.usage.sums import FIGURES, Grouping, Report, Row, Scope
@@ -21,8 +20,7 @@ _KEYS = {
 }
 _CALL_SUMS = (
     "total(steps), total(tool_calls), total(model_ms), total(tool_ms), total(subagent_ms), total(list_usd), "
-    "total(input + output) FILTER (WHERE list_usd ISNULL), "
-    "total(input), total(output), total(cache_read), total(cache_write), total(reasoning), total(cache_write_1h)"
+    "total(input + output) FILTER (WHERE list_usd ISNULL), " + ", ".join(f"total({column})" for column in TOKEN_COLUMNS)
 )
 _REMAINDER_SUMS = "total(steps), total(tool_calls), total(input), total(output)"
 _TURN_SUMS = "count(outcome), count(*) - count(outcome), total(waiting_ms)"
@@ -62,7 +60,7 @@ class Sums:
     def of_calls(self) -> Iterator[tuple[tuple[Any, ...], str, Row]]:
         for key, model, sums in self._select("history_calls", _CALL_SUMS):
             steps, tool_calls, model_ms, tool_ms, subagent_ms, cost_usd, unpriced, *tokens = sums
-            usage = Usage(*map(int, tokens))
+            usage = usage_of(tokens)
             if (rates := self._prices.own_rates(model)) is not None:
                 cost_usd, unpriced = rates.cost(usage), 0
             row = Row(

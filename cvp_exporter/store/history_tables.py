@@ -96,6 +96,8 @@ CREATE TABLE history_logs (
     bookmark BLOB  -- where to take it up
 );
 
+CREATE TABLE history_tariffs (id INTEGER PRIMARY KEY, edition INTEGER NOT NULL, tariffs BLOB NOT NULL);  -- a cache
+
 CREATE TABLE history_holdings (log INTEGER NOT NULL, turn INTEGER NOT NULL, PRIMARY KEY (log, turn)) WITHOUT ROWID;
 """
 

@@ -24,16 +24,32 @@ PEAK_HOURS_SINCE = date(2026, 8, 17)
 NO_PEAK_AT_WEEKENDS_SINCE = date(2026, 8, 23)
 _HAS_PEAK_HOURS = re.compile(r"deepseek-(v4|flash)")
 
+# The table has dropped it. Its price was $30 and $150 a million tokens, against $5 and $25.
+_WITHDRAWN_PREMIUMS = {("claude-opus-4-6", "fast"): 6}
+
 _BEDROCK = re.compile(r"(\w+\.)?anthropic\.")
 
 
-def tariffs_of(model: str) -> list[Tariff]:
-    """The first that applies to a call is its price. An unknown model has none."""
-    if (info := _find(model)) is None:
+def tariffs_of(model: str, tier: str) -> list[Tariff]:
+    """The first that applies to a call is its price. An unknown model has none, nor has an unknown tier."""
+    if (info := _find(model)) is None or (factor := _premium(info, tier)) is None:
         return []
     prices = info.prices if isinstance(info.prices, list) else [ConditionalPrice(prices=info.prices)]
     tariffs = [tariff for price in reversed(prices) for tariff in _tariffs(price)]
-    return list(_with_dated_peaks(tariffs)) if _HAS_PEAK_HOURS.match(info.id) else tariffs
+    if _HAS_PEAK_HOURS.match(info.id):
+        tariffs = list(_with_dated_peaks(tariffs))
+    return [structs.replace(tariff, rates=tariff.rates.times(factor)) for tariff in tariffs]
+
+
+def _premium(info: ModelInfo, tier: str) -> float | None:
+    """A tier costs a multiple of the standard rates. The table dates it from when it was checked, not when it began."""
+    if not tier:
+        return 1
+    latest = datetime.max.replace(tzinfo=UTC)
+    for variant in info.price_variants or ():
+        if tier in variant.when.values() and (standard := _rates(info.get_prices(latest), 0).input):
+            return _rates(info.get_prices(latest, dict(variant.when)), 0).input / standard
+    return _WITHDRAWN_PREMIUMS.get((info.id, tier))
 
 
 def _find(model: str) -> ModelInfo | None:
@@ -86,7 +102,7 @@ def _with_dated_peaks(tariffs: list[Tariff]) -> Iterator[Tariff]:
         since_ms = max(base.since_ms or 0, _midnight_ms(PEAK_HOURS_SINCE))
         for peak in peaks:
             ratio = peak.rates.input / bases[0].rates.input
-            rates = peak.rates if base is bases[0] else Rates(*(ratio * rate for rate in structs.astuple(base.rates)))
+            rates = peak.rates if base is bases[0] else base.rates.times(ratio)
             dated = structs.replace(peak, rates=rates, since_ms=since_ms)
             yield structs.replace(dated, weekdays_only=True)
             yield structs.replace(dated, until_ms=_midnight_ms(NO_PEAK_AT_WEEKENDS_SINCE))

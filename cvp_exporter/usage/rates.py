@@ -1,6 +1,6 @@
 """A model's rates, and how they vary with the day, the hour and the size of a call."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from cvp_exporter.events import Usage
 
@@ -16,6 +16,9 @@ class Rates(Struct, frozen=True, gc=False):
     cache_read: float
     cache_write: float
     cache_write_1h: float
+
+    def times(self, factor: float) -> "Rates":
+        return Rates(*(factor * rate for rate in structs.astuple(self)))
 
     def cost(self, usage: Usage) -> float:
         for_an_hour = min(usage.cache_write_1h, usage.cache_write)

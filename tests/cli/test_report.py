@@ -187,9 +187,10 @@ def test_no_history_is_no_error_but_wrong_options_are(run, total):
     assert run("--json", "--csv").exit_code == 2
 
 
-def test_a_repeat_loads_nothing_heavy(tmp_path):
-    Log(tmp_path / "h").whole_turn()
+def test_a_repeat_with_a_new_turn_loads_nothing_heavy(tmp_path):
+    log = Log(tmp_path / "h")
     for _ in range(2):
+        log.whole_turn()
         done = cvp("report", tmp_path / "h", "--state-dir", tmp_path / "state", env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "sqlite3" in loaded

@@ -144,7 +144,7 @@ def test_each_models_tokens_are_kept_by_kind_and_an_unknown_one_is_unpriced(hist
 def test_history_follows_a_newer_price_table_without_its_logs(history, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(history_rows, "table_edition", lambda: -1)
-        patch.setattr(history_rows, "list_price", lambda *call: None)
+        patch.setattr(history.prices, "listed", lambda *call: None)
         serve(history, Log(tmp_path).whole_turn().path)
     assert history.report().total.cost_usd is None
     assert sync(history, tmp_path / "nothing").cost_usd == pytest.approx((300 * 0.14 + 30 * 0.28) / 1e6)

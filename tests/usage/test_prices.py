@@ -82,6 +82,29 @@ def test_a_models_other_spellings_have_its_price(name):
     assert Prices()(name, SMALL, NOW) == pytest.approx(Prices()("claude-opus-5", SMALL, NOW))
 
 
+@pytest.mark.parametrize(
+    ("model", "context"),
+    [
+        ("claude-opus-5-6", {"speed": "fast"}),
+        ("gpt-5.5", {"service_tier": "priority"}),
+        ("gpt-5.6-sol", {"service_tier": "flex"}),
+        ("gpt-6.3-astra", {"service_tier": "fast"}),
+    ],
+)
+def test_a_tier_of_service_has_the_librarys_price(model, context):
+    theirs = genai_prices.Usage(input_tokens=1000, output_tokens=100, cache_read_tokens=600)
+    when = datetime.fromtimestamp(NOW / 1000, UTC)
+    expected = genai_prices.calc_price(theirs, model, genai_request_timestamp=when, price_context=context).total_price
+    usage = Usage(1000, 100, 600, tier=next(iter(context.values())))
+    assert Prices()(model, usage, NOW) == pytest.approx(float(expected))
+    assert Prices()(model, Usage(1000, 100, 600), NOW) != pytest.approx(float(expected))
+
+
+def test_a_tier_that_the_table_lacks_is_not_sold_at_the_standard_price():
+    assert Prices()("claude-opus-4-6", Usage(output=1_000_000, tier="fast"), NOW) == 150
+    assert Prices()("claude-haiku-4-5", Usage(output=1_000_000, tier="fast"), NOW) is None
+
+
 def test_bedrocks_names_have_a_price():
     assert Prices()("us.anthropic.claude-opus-4-6-v1", SMALL, NOW) > 0
 
