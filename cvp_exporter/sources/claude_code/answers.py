@@ -147,6 +147,7 @@ class Answers:
             model,
             thinking,
             message_id,
+            stamp_ms if stamp_ms < now_ms else None,
         )
         work.is_whole = stop is not None
         cursor.emit(reply)

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from glob import escape, iglob
+from itertools import islice
 
 from msgspec import Struct
 
@@ -17,6 +18,8 @@ from cvp_exporter.sources.claude_code import rows
 from cvp_exporter.sources.claude_code.cursor import HELD_MS
 from cvp_exporter.sources.claude_code.head import Head, blocks_of, lines_of, read_head
 from cvp_exporter.sources.claude_code.tail import last_stamp_ms
+
+ORIGIN_WINDOW_BYTES, ORIGIN_WINDOWS = 32 << 10, 64  # context of 150 KB comes before a first answer
 
 _PLAIN_AGENT = re.compile("[0-9a-f]+")  # helpers that start from the parent's history have a word in their ids
 _mark = rows.tolerant(rows.Mark)
@@ -59,19 +62,29 @@ def copied_ids(head: Head) -> set[str]:
     """The ids of the rows and messages that other files own, among them any that this one holds."""
     copied = _parents_ids(head) if head.parent_id is not None else set()
     relatives = _relatives(head)
-    if not relatives and not head.is_fork:
+    if not (relatives or head.is_fork or _names_origin(head.path)):
         return copied
     own = _read(head)
-    if not relatives:  # forked from another folder, such as a worktree
-        projects = escape(os.path.dirname(os.path.dirname(head.path)))
-        paths = [
-            path for origin in own.origins for path in iglob(os.path.join(projects, "*", escape(origin) + ".jsonl"))
-        ]
-        relatives = [other for other in map(read_head, paths) if other is not None and other.id != head.id]
-    for other in map(_read, relatives):
+    for other in map(_read, relatives or _elsewhere(head, own.origins)):
         if other.order < own.order:
             copied |= other.ids & own.ids
     return copied
+
+
+def _names_origin(path: str) -> bool:
+    """Whether the first answer says that it was given in another session."""
+    for block in islice(blocks_of(path, ORIGIN_WINDOW_BYTES), ORIGIN_WINDOWS):
+        if (at := block.find(b'"type":"assistant"')) >= 0:
+            return b'"requestSessionId"' in block[block.rfind(b"\n", 0, at) + 1 : block.find(b"\n", at)]
+    return False
+
+
+def _elsewhere(head: Head, session_ids: set[str]) -> list[Head]:
+    """A session can be forked into another project's folder, such as a worktree's."""
+    projects = escape(os.path.dirname(os.path.dirname(head.path)))
+    patterns = [os.path.join(projects, "*", escape(os.path.basename(f"{each}.jsonl"))) for each in session_ids]
+    heads = (read_head(path) for pattern in patterns for path in iglob(pattern))
+    return [other for other in heads if other is not None and other.id != head.id]
 
 
 def _parent_path(head: Head) -> str | None:
@@ -99,7 +112,7 @@ def _relatives(head: Head) -> list[Head]:
         return [other for other in heads if other.id != head.id and other.parent_id == head.parent_id]
 
     found = others(folder.by_first_row.get(head.uuid, ()))
-    if head.is_compacted or (head.is_fork and not found):  # a fork copies only what follows the last compaction
+    if head.is_compacted:  # a fork copies only what follows the last compaction
         found += [other for other in others(folder.heads.values()) if _holds_midway(other, head)]
     return found
 

@@ -43,20 +43,20 @@ class ClaudeCodeDecoder:
         self._path, self._report = path, report
         self._finder = HeadFinder(path)
         self._head: Head | None = None
-        self._copied: set[str] | None = None
+        self._copied: set[str] = set()
+        self._held: list[ev.Event] = []  # until the session is known
         self._own_logs: dict[str, bool] = {}  # by subagent
         self._conversation = Conversation(detail, self._has_own_log)
 
     def decode(self, lines: bytes) -> list[ev.Event]:
         stream = io.BytesIO(lines)
-        if (head := self._head or self._find_head(stream)) is None:
+        if self._head is None and not self._find_head(stream):
             return []
-        if self._copied is None:
-            self._copied = copied_ids(head)
         parsed = self._parse(stream, lines)
         if copied := self._copied:
             parsed = [row for row in parsed if not (row.uuid in copied or (row.message and row.message.id in copied))]
-        return self._conversation.read(parsed)
+        events, self._held = self._held + self._conversation.read(parsed), []
+        return events
 
     def memory(self) -> bytes | None:
         if self._head is None or self._conversation.tools.has_open_plan_call():
@@ -66,7 +66,7 @@ class ClaudeCodeDecoder:
     def recall(self, memory: bytes) -> None:
         self._conversation.cursor.take_up(msgpack.decode(memory, type=Place))
 
-    def _find_head(self, stream: io.BytesIO) -> Head | None:
+    def _find_head(self, stream: io.BytesIO) -> bool:
         """Leaves the stream at the head's row."""
         for line in stream:
             if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -77,13 +77,13 @@ class ClaudeCodeDecoder:
             if (head := self._finder.look_at(line)) is not None:
                 stream.seek(-len(line), os.SEEK_CUR)
                 self._introduce(head, self._finder.row)
-                return head
-            self._parse(io.BytesIO(line), line)
-        return None
+                return True
+            self._held += self._conversation.read(self._parse(io.BytesIO(line), line))
+        return False
 
     def _introduce(self, head: Head, row: rows.Identity) -> None:
         meta = _Meta() if head.parent_id is None else self._read_meta(head)
-        self._head, self.version = head, clean(row.version)
+        self._head, self._copied, self.version = head, copied_ids(head), clean(row.version)
         self.session = ev.SessionInfo(
             id=clean(head.id),
             created_ms=head.time_ms,
@@ -95,7 +95,7 @@ class ClaudeCodeDecoder:
         )
         self._conversation.cursor.place.now_ms = head.time_ms
         if meta.description:
-            self._conversation.cursor.emit(ev.Labelled(head.time_ms, meta.description[: ev.EXCERPT_CHARS]))
+            self._held.append(ev.Labelled(head.time_ms, meta.description[: ev.EXCERPT_CHARS]))
 
     def _read_meta(self, head: Head) -> _Meta:
         path = os.path.join(os.path.dirname(self._path), os.path.basename(f"agent-{head.id}.meta.json"))

@@ -1,4 +1,4 @@
-"""Whose transcript a file is. It has no header, so its first row of conversation stands in for one."""
+"""Whose transcript a file is. It has no header, so its first message stands in for one."""
 
 import io
 import os
@@ -41,8 +41,9 @@ class HeadFinder:
         row = _identity(line)
         if row is None or not row.session_id or not (time_ms := rows.time_ms(row.timestamp)):
             return None
-        if not row.uuid:
-            self._opened_ms, self._opened_by = self._opened_ms or time_ms, self._opened_by or row.session_id
+        if row.type == "queue-operation" and not self._opened_ms:
+            self._opened_ms, self._opened_by = time_ms, row.session_id
+        if row.type not in ("user", "assistant") and row.subtype != "compact_boundary":  # a fork may not copy others
             return None
         self.row, is_subagent = row, row.is_sidechain and bool(row.agent_id)
         own_id = row.agent_id if is_subagent else self._opened_by or self._session_id(row.session_id)
