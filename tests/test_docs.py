@@ -41,9 +41,12 @@ def test_every_metric_and_attribute_is_documented():
 
 
 def test_every_option_is_documented():
+    def shown(command):
+        return [each for each in command.params if not getattr(each, "hidden", False)]
+
     commands = [main.get_command(None, name) for name in COMMANDS]
     commands += [inner for command in commands for inner in getattr(command, "commands", {}).values()]
-    flags = {flag for command in commands for each in command.params for flag in each.opts + each.secondary_opts}
+    flags = {flag for command in commands for each in shown(command) for flag in each.opts + each.secondary_opts}
     assert {flag for flag in flags if flag.startswith("--")} == {
         name for name in quoted("docs/configuration.md") if re.fullmatch("--[a-z-]+", name)
     }

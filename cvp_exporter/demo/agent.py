@@ -29,6 +29,7 @@ class Agent:
     def __init__(self, writer: Writer, random: Random, now_ms: int, stretch: Stretch = real_time) -> None:
         self.writer, self.now_ms = writer, now_ms
         self.turns = self.steps = 0
+        self.approval_share = 0.3  # of commits, which then wait for a person
         self.subagents: list[Agent] = []  # started, and not yet taken by whoever runs them
         self._random, self._stretch = random, stretch
         self._context = 9000
@@ -104,7 +105,7 @@ class Agent:
 
     def _run(self, action: tasks.Action) -> Iterator[list[Write]]:
         random, writer = self._random, self.writer
-        if action is tasks.COMMIT and random.random() < 0.3:
+        if action is tasks.COMMIT and random.random() < self.approval_share:
             yield writer.ask(self.now_ms)
             yield writer.allow(self.wait(60, 0.4))
         self.wait(action.tool_s, 1)

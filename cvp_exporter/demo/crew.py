@@ -55,6 +55,7 @@ class Crew:
         home = self._home(seat)
         while True:
             agent = Agent.of(home.name, random, WORKSPACES[seat % len(WORKSPACES)], now_ms, self._stretch)
+            agent.approval_share = 1  # so that a visitor soon sees a turn that needs a person
             paths: set[str] = set()
             while agent.turns < TURNS_PER_SESSION:
                 for flush in agent.whole_turn():

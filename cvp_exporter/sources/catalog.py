@@ -11,12 +11,12 @@ from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.sources.selection import Selection
-from cvp_exporter.sources.tree import Scope, Tree
+from cvp_exporter.sources.tree import UNSETTLED, Scope, Tree
 
 SWEEP_POLLS = 9  # a dormant log is looked at once in this many polls, which come every second
 WATCHED_SWEEP_POLLS = 60  # where file events report changes, and the sweep only makes up for lost ones
 WARM_POLLS = 1800  # a file or folder is looked at on every poll for this long after it changed
-MAX_WARM = 100
+MAX_WARM = 200
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Catalog:
         """
         tree = self._tree
         tree.follow_links()
-        self._watched_polls = self._watched_polls + 1 if watched else 0
+        self._watched_polls = self._watched_polls + 1 if watched and not tree.has_linked_files else 0
         if self._polls:
             while self._warm and next(iter(self._warm.values())) < self._polls:
                 del self._warm[next(iter(self._warm))]
@@ -74,7 +74,8 @@ class Catalog:
         else:
             since_ns = time.time_ns() - WARM_POLLS * 1_000_000_000
             recent = [found for found in self.logs.values() if found.mtime_ns > since_ns]
-            tree.stirred = [found.path for found in sorted(recent, key=attrgetter("mtime_ns"))[-MAX_WARM:]]
+            tree.stirred = [path for path, stamp in tree.stamps.items() if stamp is UNSETTLED]
+            tree.stirred += [found.path for found in sorted(recent, key=attrgetter("mtime_ns"))[-MAX_WARM:]]
         self._note_homes()
         self._polls += 1
         return self._take_changes()

@@ -30,35 +30,41 @@ class Listing(Struct, gc=False):
     is_home: bool = False
     session: LogName | None = None  # if the folder holds one session, and so names it
     is_foreign: bool = False  # it holds files, but nothing of ours
+    has_linked_files: bool = False
 
 
 def list_folder(path: str, may_be_home: bool, may_be_session: bool) -> Listing:
     logs: dict[str, Named] = {}
-    unnamed, folders, links, others, session = [], [], [], False, None
+    unnamed, folders, links, others, linked = [], [], [], False, False
     with os.scandir(path) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
-            elif entry.is_symlink() and not os.path.isfile(entry.path):
+            elif (is_link := entry.is_symlink()) and not os.path.isfile(entry.path):
                 links.append(entry.path)
             elif (named := by_name(entry.name)) is not None:
                 logs[entry.path] = named
+                linked |= is_link
             elif entry.name.endswith(LOG_SUFFIXES):
                 unnamed.append(entry.path)
+                linked |= is_link
             else:
                 others = True
-    files: dict[str, Named | None] = {}
+    listing = Listing({}, has_linked_files=linked)
     for file, named in logs.items() if len(logs) < 2 else _highest(logs):
-        files[file] = named
+        listing.files[file] = named
         if may_be_session and not named[1].stem:
-            session = named[1]
+            listing.session = named[1]
     # The rest of a session's folder, or of a home, is not ours to open.
-    if session is not None:
-        return Listing(files, session=session)
+    if listing.session is not None:
+        return listing
     if may_be_home and (_log_folders(folders) or _log_folders(links)):
-        return Listing(files, _log_folders(folders), _log_folders(links), is_home=True)
-    files |= dict.fromkeys(unnamed)
-    return Listing(files, folders, links, is_foreign=others and not (files or folders or links))
+        listing.folders, listing.links, listing.is_home = _log_folders(folders), _log_folders(links), True
+    else:
+        listing.files |= dict.fromkeys(unnamed)
+        listing.folders, listing.links = folders, links
+        listing.is_foreign = others and not (listing.files or folders or links)
+    return listing
 
 
 def may_be_log(file_name: str) -> bool:

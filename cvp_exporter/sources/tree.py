@@ -48,6 +48,7 @@ class Tree:
         self.nurseries: set[str] = set()  # the folders in which a new session can appear
         self.changed: set[str] = set()  # places
         self.stirred: list[str] = []  # the paths that changed
+        self.has_linked_files = False  # a write to one raises no event in its folder
         self._agents, self._report = agents, report
         self._starts: dict[str, Scope] = {}
         self._places: dict[str, str] = {}  # by the log's path
@@ -157,6 +158,7 @@ class Tree:
         if (known := self.folders.get(path)) is not None:
             self._forget_children(known.listing, but=listing)
         self.folders[path] = Folder(scope, listing)
+        self.has_linked_files |= listing.has_linked_files
         trusts_names = scope.depth or scope.inside  # in a folder of the user's own, any log may bear any name
         for file, named in listing.files.items():
             if named is None or not trusts_names:

@@ -3,14 +3,16 @@ import json
 import os
 import shutil
 import sys
+from random import Random
 
 import pytest
 
 from cvp_exporter.clock import wall_clock
+from cvp_exporter.demo.agent import Agent
 from cvp_exporter.offline import checkup
 from cvp_exporter.sources.agents import SOURCES
 from tests.support.checks import call
-from tests.support.logs import CAPTURES, Log, simulated, write
+from tests.support.logs import CAPTURES, T0, Log
 from tests.support.programs import free_port, run, until
 
 
@@ -41,7 +43,9 @@ def test_one_agents_home_is_enough_and_each_is_named(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / name))
     assert [level for level, _ in findings("home", code=1)] == ["fail"] * len(SOURCES)
     for count, (agent, source) in enumerate(SOURCES.items(), 1):
-        write(simulated(source.default_homes()[0], turns=1, agent=agent))
+        for flush in Agent.of(agent, Random(0), "shop", T0).turn():
+            for write in flush.writes:
+                write.to(source.default_homes()[0])
         levels, facts = zip(*findings("home"), strict=True)
         assert (set(levels), sum(": 1 session (" in fact for fact in facts)) == ({"ok"}, count)
         assert facts[count - 1].endswith(source.title)
@@ -69,6 +73,7 @@ def test_a_path_that_is_not_utf8_gives_valid_json(tmp_path):
     assert findings("home", home)[0][1].encode().endswith(b"1 session (1 in format v4) of dsh")
 
 
+@pytest.mark.filterwarnings("ignore:.imghdr. is deprecated")  # in a library that Apprise loads if it is there
 def test_a_test_notification_goes_out_only_when_it_is_asked_for(tmp_path, monkeypatch):
     Log(home := tmp_path / "home")
     command = f"cat >> {tmp_path / 'got'}"
