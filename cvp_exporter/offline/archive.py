@@ -1,6 +1,6 @@
 """Bring stored history up to date with the logs, reading only what is new."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from msgspec import DecodeError, Struct, msgpack
@@ -34,6 +34,7 @@ class HistoryReader(Struct, frozen=True):
     endings: Endings
     list_prices: ListPrices
     report: Report
+    now_ms: Callable[[], int] = wall_clock
 
     def read(self, unread: Unread) -> Iterator[list[Statement]]:
         """A log's history, block by block. The last statement notes how far it has been read."""
@@ -46,7 +47,7 @@ class HistoryReader(Struct, frozen=True):
             if (turn := folded.open_turn) is not None:
                 # The step under way counts as far as it has come. A later reading replaces it.
                 records = folded.closing()
-                if folded.judge(self.endings, wall_clock())[0] not in (Fate.DEAD, Fate.ABANDONED):
+                if folded.judge(self.endings, self.now_ms())[0] not in (Fate.DEAD, Fate.ABANDONED):
                     settled, records[-1] = False, turn
                 yield statements.of(records)
             bookmark = folded.reader.bookmark
@@ -58,9 +59,16 @@ class HistoryReader(Struct, frozen=True):
 class Archive:
     """For the exporter, which reads history between its other work."""
 
-    def __init__(self, history: History, context: Context, report: Report, endings: Endings | None = None) -> None:
+    def __init__(
+        self,
+        history: History,
+        context: Context,
+        report: Report,
+        endings: Endings | None = None,
+        now_ms: Callable[[], int] = wall_clock,
+    ) -> None:
         self._history = history
-        self._reader = HistoryReader(context, endings or Endings("ignore"), history.prices.listed, report)
+        self._reader = HistoryReader(context, endings or Endings("ignore"), history.prices.listed, report, now_ms)
 
     def sync(self, logs: Iterable[LogFile]) -> Iterator[None]:
         """Yields every few milliseconds. The caller commits."""
@@ -71,7 +79,6 @@ class Archive:
                 yield None
                 if self._history.writes.failing:  # rows may have been dropped, so the log must not pass as read
                     break
-        self._history.end_abandoned(wall_clock())
 
 
 def unread(history: History, logs: Iterable[LogFile]) -> list[Unread]:

@@ -38,7 +38,7 @@ _TURN_RANK = (
     "({0}coverage NOTNULL, {0}last_ms, {0}outcome NOTNULL, {0}outcome IS NOT 'interrupted', {0}steps, "
     "-{0}working_ms, {0}unscored NOTNULL)"
 )
-_CALL_RANK = "({0}input + {0}output, {0}tool_calls, {0}time_ms + {0}reach_ms, -{0}model_ms - {0}tool_ms)"
+_CALL_RANK = "({0}input + {0}output, {0}steps, {0}tool_calls, {0}time_ms + {0}reach_ms, -{0}model_ms - {0}tool_ms)"
 _NO_USAGE = Usage()
 _tokens_of = attrgetter(*TOKEN_COLUMNS)
 
@@ -80,7 +80,9 @@ class Statements:
             else:
                 ids, call = self._enter(each.turn.uid if each.turn else each.turn_key, each.session), each.call
                 made.append(
-                    self._of_call(ids, "", call, call.end_ms, (0, 0, bounded(call.end_ms - call.start_ms), 0, 0))
+                    self._of_call(
+                        ids, call.step_key, call, call.end_ms, (0, 0, bounded(call.end_ms - call.start_ms), 0, 0)
+                    )
                 )
         return made
 
@@ -118,8 +120,6 @@ class Statements:
     def _of_call(
         self, ids: tuple[int, int], step_key: str, call: ModelCall, end_ms: int, work: tuple[int, ...]
     ) -> Statement:
-        # Only attempts are named by their step. A reading that stops short may find another call outside any.
-        place = step_key if call.attempt else "" if call.compaction_id is None else call.start_ms
         model, usage = call.response_model or call.model, call.usage or _NO_USAGE
         tokens = _tokens_of(usage)
         if min(tokens) < 0 or max(tokens) >= MAX_NUMBER:
@@ -127,7 +127,7 @@ class Statements:
             usage = usage_of(tokens, usage.tier)
         list_usd = self._list_prices(model, usage, call.start_ms) if usage.input or usage.output else 0
         times = bounded(call.start_ms), bounded(end_ms - call.start_ms)
-        call_id = row_id(f"{place}/{call.key}")
+        call_id = row_id(_name_of(call, step_key))
         return _PUT_CALL, (
             *ids,
             call_id,
@@ -143,6 +143,13 @@ class Statements:
 
 def session_id(agent: str, session_key: str) -> int:
     return row_id(f"{agent}/{session_key}")
+
+
+def _name_of(call: ModelCall, step_key: str) -> str:
+    """Unique in its turn, and the same where a reading that stops short finds the call outside any step."""
+    if call.attempt:
+        return f"{step_key.removesuffix('/')}/{call.attempt}"
+    return call.key if call.compaction_id is None else f"{call.key}@{call.start_ms}"
 
 
 def usage_of(tokens: Iterable[float], tier: str = "") -> Usage:

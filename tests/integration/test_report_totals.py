@@ -1,12 +1,20 @@
 import csv
 import json
+from contextlib import closing
 from fnmatch import fnmatch
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from cvp_exporter.cli.report import command
-from tests.support.logs import SHARED
+from cvp_exporter.offline.archive import Archive
+from cvp_exporter.store.database import in_memory
+from cvp_exporter.store.history import History
+from cvp_exporter.store.writes import Writes
+from cvp_exporter.turns.fold import PLAIN
+from cvp_exporter.usage.prices import Prices
+from tests.support.logs import SHARED, logs_in
 
 pytestmark = pytest.mark.integration
 
@@ -43,3 +51,23 @@ def test_report_agrees_with_the_counts_of_every_captured_home(agent, tmp_path):
             differences[row["home"]] = wrong
     assert len(rows) > 20
     assert differences == {}
+
+
+@pytest.mark.parametrize("agent", ["dsh", "claude", "codex"])
+def test_reports_while_a_log_grows_leave_nothing_that_one_at_its_end_would_not(agent, tmp_path):
+    prices = Prices()
+
+    def total(path, parts):
+        with closing(in_memory()) as db:
+            history = History(Writes(db), prices)
+            for content in parts:
+                path.write_bytes(content)
+                list(Archive(history, PLAIN, lambda problem: None).sync(logs_in(path)))
+                assert history.writes.commit()
+            return history.report().total
+
+    assert (logs := logs_in(SHARED / agent / "captures"))
+    for log in logs:
+        path, content = tmp_path / Path(log.path).name, Path(log.path).read_bytes()
+        parts = [content[: len(content) * part // 24] for part in range(1, 25)]
+        assert total(path, parts) == total(path, [content]), log.path
