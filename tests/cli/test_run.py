@@ -172,7 +172,7 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
         Log(home, now_ms=start_ms).start()
         for kind in "frame_too_large", "line_too_long", "too_deep":
             until(lambda kind=kind: exporter.scrape()("cvp_log_errors_total", kind=kind) == 1)
-        assert exporter.scrape()("cvp_turn_remaining_seconds", session="s1") > 0
+        assert until(lambda: exporter.scrape()("cvp_turn_remaining_seconds", session="s1")) > 0
         assert ("limit of 1024 MiB" in exporter.output, "limit of 64 MiB" in exporter.output) == (True, True)
 
 

@@ -8,28 +8,33 @@ from random import Random
 
 import pytest
 
-from cvp_exporter.learning.learner import LearnerState
 from cvp_exporter.offline.replay import Replay
-from cvp_exporter.store.state import read_setting
+from cvp_exporter.sources.selection import Selection
 from tests.support.logs import simulated, write
 from tests.support.programs import Exporter, cvp, until
 from tests.support.sink import Sink, identities
 
 KILLS = int(os.environ.get("FAULT_KILLS", 3))
+HOUR = 3_600_000
 SEED = int(os.environ.get("FAULT_SEED", 1))
 
 
 def learned(state_dir):
     with closing(sqlite3.connect(state_dir / "state.sqlite3")) as db:
-        return read_setting(db, "learner", LearnerState).turns
+        return db.execute("SELECT max(id) FROM examples").fetchone()[0]
 
 
 @pytest.mark.timeout(60 + 10 * KILLS)
 def test_faults_end_with_exactly_the_spans_of_a_backfill(tmp_path, sink, model):
     random, home, state = Random(SEED), tmp_path / "dsh", tmp_path / "state"
-    # Hours of turns are written in seconds. Stamped ahead of the clock, each is new to the exporter, as live rows are.
-    start_ms = time.time_ns() // 10**6 + 3_600_000
-    flushes = [flush for seed in range(4) for flush in simulated(home, seed, 2 + KILLS // 2, start_ms)]
+    # Hours of turns are written in seconds. Those stamped ahead of the clock are served as running turns while the
+    # exporter is up. Those stamped behind it, and all that are written while it is down, it has to catch up with.
+    now_ms = time.time_ns() // 10**6
+    flushes = [
+        (time_ms - start_ms, path, data)
+        for seed, start_ms in enumerate([now_ms + HOUR, now_ms - 12 * HOUR] * 2)
+        for time_ms, path, data in simulated(home, seed, 2 + KILLS // 2, start_ms)
+    ]
     flushes.sort(key=lambda flush: flush[0])
     environment = sink.env | {"OTEL_EXPORTER_OTLP_TIMEOUT": "0.5", "CVP_REBUILD": "false"}
     answers = Random(SEED)
@@ -69,7 +74,11 @@ def test_faults_end_with_exactly_the_spans_of_a_backfill(tmp_path, sink, model):
     assert identities(sink.spans) == identities(undisturbed.spans)
 
     sent, outcomes = len(sink.spans), []
-    list(Replay(model, 3600, lambda _: None, lambda _, outcome: outcomes.append(outcome)).run([home], pytest.fail))
+    list(
+        Replay(model, 3600, lambda _: None, lambda _, outcome: outcomes.append(outcome)).run(
+            Selection([home]), pytest.fail
+        )
+    )
     with Exporter("run", home, "--state-dir", state, env=environment) as exporter:
         until(lambda: exporter.scrape()("cvp_warming_up") == 0)
     assert len(sink.spans) == sent, "a clean restart repeats nothing"
