@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from cvp_exporter.forecast.history import Summary
-from cvp_exporter.forecast.ticks import Array, tick_weights
+from cvp_exporter.forecast.ticks import Array, bands_of, tick_weights
 from cvp_exporter.forecast.track import Tick
 from cvp_exporter.learning.outcome import Outcome
 
 Signals = tuple[float, float]
 
-TESTS = (0.5, 14.0), (0.45, 7.0)  # for each signal: the shift that is ignored, and the excess that is drift
+TESTS = (0.6, 14.0), (0.4, 5.0)  # for each signal: the shift that is ignored, and the excess that is drift
 MIN_TURNS = 20
+REQUEST_TOKENS = 200  # a request takes about as long to begin as this many tokens take to write
 KEPT_SIGNALS = 400
 ONSET_SEARCH_TURNS = 60
 RECENT_TURNS = 30
@@ -29,17 +30,20 @@ def _new_detectors() -> list[Any]:
     return [PageHinkley(min_instances=MIN_TURNS, delta=delta, threshold=threshold) for delta, threshold in TESTS]
 
 
-def signals_of(outcome: Outcome, summary: Summary) -> Signals:
-    """A turn's mean log residual, plain and steadied.
+def signals_of(outcome: Outcome, summary: Summary, carried: Array) -> Signals:
+    """A turn's mean log residual, plain and steadied. With what is `carried` over, they run on across rebuilds.
 
-    Most of a residual is luck in how much work the task turned out to be. Step length does not share that luck but
-    moves with any change of speed, so mixing it in finds a slowdown in a third of the turns. The plain residual
-    still catches changes in the amount of work.
+    Most of a residual is luck in how much work the task turned out to be. Step length and the time for each token do
+    not share that luck but move with any change of speed, so mixing them in finds a slowdown within ten turns. The
+    time for each token holds steady even where steps vary widely. The plain residual still catches changes in the
+    amount of work.
     """
-    weights = tick_weights(outcome.ticks[:, Tick.ELAPSED])
-    residual = float(np.average(np.log1p(outcome.left_s) - outcome.ticks[:, Tick.MODEL + 1], weights=weights))
-    pace = log(0.1 + summary.seconds / summary.steps) + log(0.1 + summary.think_seconds / summary.steps)
-    return residual, 0.45 * residual + 0.35 * pace
+    elapsed = outcome.ticks[:, Tick.ELAPSED]
+    median = outcome.ticks[:, Tick.MODEL + 1] + carried[bands_of(elapsed), 1]
+    residual = float(np.average(np.log1p(outcome.left_s) - median, weights=tick_weights(elapsed)))
+    per_step = (log(0.1 + summary.seconds / summary.steps) + log(0.1 + summary.think_seconds / summary.steps)) / 2
+    per_token = log((0.1 + summary.think_seconds) / (summary.output_tokens + REQUEST_TOKENS * summary.steps))
+    return residual, (residual + per_step) / 4 + per_token / 2
 
 
 class DriftMonitor:
@@ -61,13 +65,10 @@ class DriftMonitor:
                 detector.update(each[which])
             if detector.drift_detected:
                 since = _turns_since_change(np.array(self.signals)[:, which])
-                self.reset()
+                self.signals.clear()
+                self._detectors = []
                 return since
         return None
-
-    def reset(self) -> None:
-        self.signals.clear()
-        self._detectors = []
 
 
 def _turns_since_change(values: Array) -> int:

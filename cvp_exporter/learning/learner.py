@@ -74,7 +74,7 @@ class Learner:
         # Subagents come in bursts, at a pace of their own.
         if not began_under_this_model or summary.origin is Origin.SUBAGENT:
             return False
-        if (turns_ago := self.drift.update(signals_of(outcome, summary))) is not None:
+        if (turns_ago := self.drift.update(signals_of(outcome, summary, self.forecaster.carried))) is not None:
             self.policy.drifted(turns_ago)
         return turns_ago is not None
 
@@ -85,7 +85,6 @@ class Learner:
     def adopt(self, model: Model) -> None:
         carry_over(self.forecaster, model, list(self.examples))
         self.model = model
-        self.drift.reset()
         self.windows[Stage.MODEL].clear()
         self.policy.adopted()
 

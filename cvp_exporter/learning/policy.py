@@ -6,8 +6,9 @@ from msgspec import Struct
 
 COOL_DOWN_S = 3600
 MIN_TURNS = 36  # for a trial
-LONG_HISTORY_TURNS = 150
-RETRY_TURNS = 12
+RETRY_TURNS = 12  # at least, between trials while a drift lasts
+LONG_HISTORY_TURNS = 150  # from which new trees are tried, drift or not
+PERIOD_TURNS = 250  # after which they are tried again
 
 
 class Cause(StrEnum):
@@ -27,7 +28,7 @@ class RebuildPolicy(Struct):
     turns: int = 0
     drift_from: int | None = None  # the count at which the drift began, for as long as it lasts
     retry_at: int = 0
-    history_at: int | None = LONG_HISTORY_TURNS
+    history_at: int = LONG_HISTORY_TURNS
     rested_s: float | None = None  # since the last trial, if there was one
 
     @property
@@ -36,7 +37,7 @@ class RebuildPolicy(Struct):
 
     @property
     def _history_is_long(self) -> bool:
-        return self.history_at is not None and self.turns >= self.history_at
+        return self.turns >= self.history_at
 
     def drifted(self, turns_ago: int) -> None:
         self.drift_from = max(self.turns - turns_ago, 0)
@@ -62,11 +63,17 @@ class RebuildPolicy(Struct):
         """Unless the drift is over or a model is adopted, another trial follows with more turns."""
         self.rested_s = 0
         if order.cause is Cause.HISTORY:
-            self.history_at = None
-        elif drift_is_over:
-            self.drift_from = None
-        else:
-            self.retry_at = self.turns + max(RETRY_TURNS, order.turns // 5)
+            self.history_at = self.turns + PERIOD_TURNS
+            return
+        self.retry_at = self.turns + max(RETRY_TURNS, order.turns // 8)
+        self.history_at = max(self.history_at, self.turns + LONG_HISTORY_TURNS)
+        if drift_is_over:
+            self._settle()
 
     def adopted(self) -> None:
-        self.drift_from = None
+        self._settle()
+
+    def _settle(self) -> None:
+        """A drift that began too lately to have been on trial still stands."""
+        if self.drift_from is not None and self.turns - self.drift_from >= MIN_TURNS:
+            self.drift_from = None

@@ -14,8 +14,8 @@ class Result(StrEnum):
 
 
 class Finding(StrEnum):
-    SHARPER = "sharper"  # the published forecast is better
-    REFITTED = "refitted"  # the model is better, and the published forecast as it was
+    SHARPER = "sharper"  # new trees improve the published forecast
+    REFITTED = "refitted"  # a new level improves the model alone
     UNCLEAR = "unclear"
     NO_NEED = "no_need"
     TOO_FEW = "too_few"
@@ -23,7 +23,10 @@ class Finding(StrEnum):
 
 
 class Trial(Struct, frozen=True):
-    """Gains are the shares by which the challenger's loss was under the current model's, on the judged turns."""
+    """Gains are the shares by which a challenger's loss was under the current model's, on the judged turns.
+
+    In a trial that promoted nothing, the model's gain is the new level's and the published one is the trees'.
+    """
 
     finding: Finding
     turns: int
@@ -39,16 +42,19 @@ class Trial(Struct, frozen=True):
 
     @property
     def reason(self) -> str:
-        judged = f"on {self.judged_turns} turns that it had not seen"
+        judged = f"on {self.judged_turns} unseen turns"
+        level = f"{judged}, a new level made the model {_better(self.model_gain)}"
+        trees = f"new trees made the published forecast {_better(self.published_gain)}"
+        nor_trees = f"; {trees}, which is no clear gain" if self.published_gain else ""
         match self.finding:
             case Finding.SHARPER:
-                return f"{judged}, the published forecast was {self.published_gain:.1%} better"
+                return f"{judged}, {trees}"
             case Finding.REFITTED:
-                return f"{judged}, the model was {self.model_gain:.1%} better and the published forecast no worse"
+                return f"{level}, and it leaves the published forecast as it is"
             case Finding.UNCLEAR:
-                return f"{judged}, it was {_better(self.model_gain)}, which may be chance"
+                return f"{level}, and that may be chance{nor_trees}"
             case Finding.NO_NEED:
-                return f"{judged}, it was {_better(self.model_gain)}: the model in use fits your latest turns"
+                return f"{level}, so the model in use still fits{nor_trees}"
             case Finding.TOO_FEW:
                 return f"a trial needs {MIN_TURNS} scored turns that are new to the model in use, and has {self.turns}"
             case Finding.FAILED:

@@ -1,7 +1,8 @@
 """The whole loop in event time, from empty state: what `replay` and `evaluate` run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from cvp_exporter.events import Event, SessionInfo
 from cvp_exporter.forecast.model import Model
 from cvp_exporter.forecast.track import Forecaster, Reading, Track
 from cvp_exporter.learning.learner import Learner
@@ -10,10 +11,10 @@ from cvp_exporter.learning.policy import COOL_DOWN_S, Order
 from cvp_exporter.learning.rebuild import challenge
 from cvp_exporter.learning.timeline import Observer, Timeline
 from cvp_exporter.learning.trial import Finding
-from cvp_exporter.offline.play import play
+from cvp_exporter.offline.play import play_events
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.selection import Selection
-from cvp_exporter.sources.stored import distinct_sessions, stored_logs
+from cvp_exporter.sources.stored import distinct_sessions, merged, stored_logs
 
 MAX_UNREAD = 2048
 
@@ -47,13 +48,12 @@ class Replay(Observer):
     def run(self, selection: Selection, report: Report) -> Iterator[float]:
         """Finds the logs at once. Iterate to replay them: it yields the share that is done."""
         sessions = distinct_sessions(stored_logs(selection, report), report)
+        return (done / len(sessions) for done in self.play(merged(sessions, report)))
 
-        def shares() -> Iterator[float]:
-            for done in play(self._timeline, sessions, report):
-                yield done / max(len(sessions), 1)
-            self._hand_over()
-
-        return shares()
+    def play(self, events: Iterable[tuple[SessionInfo, Event | None]]) -> Iterator[int]:
+        """Yields the number of sessions that are done."""
+        yield from play_events(self._timeline, events)
+        self._hand_over()
 
     def probed(self, track: Track, time_ms: int, reading: Reading | None) -> None:
         self._probes.append((track, time_ms, reading))
