@@ -169,7 +169,7 @@ class Answers:
         cursor, blocks = self._cursor, rows.blocks_of(message.content)
         if usage is not None and usage.output > (counted := cursor.work.counted[key]):
             cursor.work.counted[key] = usage.output
-            self._aside(f"{message.id}+{counted}", ev.Usage(output=usage.output - counted), message.model, stamp_ms)
+            self._aside(f"{message.id}+{counted}", _growth(usage, counted), message.model, stamp_ms)
         if any(block.type == "tool_use" for block in blocks):
             if not cursor.place.is_open:
                 cursor.wake(stamp_ms, row.uuid)
@@ -202,6 +202,10 @@ class Answers:
             return
         work.asides[key] = first_step, usage.output
         if counted >= 0 and not step == first_step > 0:  # it has been handed on, and can only be added to
-            key, usage = f"{key}+{counted}", ev.Usage(output=usage.output - counted)
+            key, usage = f"{key}+{counted}", _growth(usage, counted)
         time_ms = place.now_ms if place.is_open else stamp_ms
         cursor.emit(ev.AskedAside(time_ms, call_id(key), usage, PROVIDER, clean(model), began_ms))
+
+
+def _growth(usage: ev.Usage, counted_output: int) -> ev.Usage:
+    return ev.Usage(output=usage.output - counted_output, tier=usage.tier)

@@ -3,7 +3,9 @@
 import codecs
 import io
 import os
+from collections import deque
 from contextlib import suppress
+from itertools import filterfalse
 
 import msgspec
 from msgspec import Struct, msgpack
@@ -20,6 +22,7 @@ from cvp_exporter.sources.names import clean, folder_name
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 
 MAX_META_BYTES = 1 << 20
+MAX_EARLY_ROWS = 1000
 
 
 class _Meta(Struct, rename="camel"):
@@ -34,7 +37,7 @@ _meta = rows.tolerant(_Meta)
 
 
 class ClaudeCodeDecoder:
-    last_ms = 0  # each sign of life is an event
+    last_ms = 0  # rows that give no event may be stamped at a resume
 
     def __init__(self, path: str, report: Report, detail: ev.Detail) -> None:
         self.session: ev.SessionInfo | None = None
@@ -44,7 +47,7 @@ class ClaudeCodeDecoder:
         self._finder = HeadFinder(path)
         self._head: Head | None = None
         self._copied: set[str] = set()
-        self._held: list[ev.Event] = []  # until the session is known
+        self._early: deque[rows.Row] = deque(maxlen=MAX_EARLY_ROWS)  # those above the head
         self._own_logs: dict[str, bool] = {}  # by subagent
         self._conversation = Conversation(detail, self._has_own_log)
 
@@ -53,10 +56,10 @@ class ClaudeCodeDecoder:
         if self._head is None and not self._find_head(stream):
             return []
         parsed = self._parse(stream, lines)
-        if copied := self._copied:
-            parsed = [row for row in parsed if not (row.uuid in copied or (row.message and row.message.id in copied))]
-        events, self._held = self._held + self._conversation.read(parsed), []
-        return events
+        if self._early:
+            parsed[:0] = self._early
+            self._early.clear()
+        return self._conversation.read(filterfalse(self._is_copy, parsed) if self._copied else parsed)
 
     def memory(self) -> bytes | None:
         if self._head is None or self._conversation.tools.has_open_plan_call():
@@ -65,6 +68,10 @@ class ClaudeCodeDecoder:
 
     def recall(self, memory: bytes) -> None:
         self._conversation.cursor.take_up(msgpack.decode(memory, type=Place))
+
+    def _is_copy(self, row: rows.Row) -> bool:
+        """A replayed answer may get a new row. Without a request's id, though, a message's may be a constant."""
+        return row.uuid in self._copied or bool(row.request_id and row.message and row.message.id in self._copied)
 
     def _find_head(self, stream: io.BytesIO) -> bool:
         """Leaves the stream at the head's row."""
@@ -78,7 +85,7 @@ class ClaudeCodeDecoder:
                 stream.seek(-len(line), os.SEEK_CUR)
                 self._introduce(head, self._finder.row)
                 return True
-            self._held += self._conversation.read(self._parse(io.BytesIO(line), line))
+            self._early += self._parse(io.BytesIO(line), line)
         return False
 
     def _introduce(self, head: Head, row: rows.Identity) -> None:
@@ -95,7 +102,7 @@ class ClaudeCodeDecoder:
         )
         self._conversation.cursor.place.now_ms = head.time_ms
         if meta.description:
-            self._held.append(ev.Labelled(head.time_ms, meta.description[: ev.EXCERPT_CHARS]))
+            self._conversation.cursor.emit(ev.Labelled(head.time_ms, meta.description[: ev.EXCERPT_CHARS]))
 
     def _read_meta(self, head: Head) -> _Meta:
         path = os.path.join(os.path.dirname(self._path), os.path.basename(f"agent-{head.id}.meta.json"))

@@ -36,6 +36,7 @@ class Tokens(Struct, gc=False):
     cache_creation_input_tokens: Count | None = 0
     cache_creation: CacheWrites | None = None
     output_tokens_details: OutputDetails | None = None
+    speed: str | None = None
     iterations: "list[Tokens] | None" = None
     type: str = ""  # of an iteration, as is `model`
     model: str | None = None
@@ -50,6 +51,7 @@ class Tokens(Struct, gc=False):
             written,
             (details and details.thinking_tokens) or 0,
             min(writes.ephemeral_1h_input_tokens, written) if writes and writes.ephemeral_1h_input_tokens else 0,
+            "fast" if self.speed == "fast" else "",
         )
 
 

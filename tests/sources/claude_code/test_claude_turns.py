@@ -270,3 +270,8 @@ def test_the_words_that_forecasts_use(log):
     assert (turn.prompt.text, turn.instructions) == ("Ship it", "Base directory for this skill")
     assert (turn.step.reply.thinking, turn.step.reply.text) == ("First", "Now")
     assert (call.started.subject, call.started.label, call.output) == ("ls", "List", "a" * 600)
+
+
+def test_fast_mode_has_a_tier_of_its_own(log):
+    read = log.say().call(tokens=usage(speed="fast")).result().answer(tokens=usage(speed="standard")).read()
+    assert [call.usage.tier for call in read.chats] == ["fast", ""]
