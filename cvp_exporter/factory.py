@@ -153,7 +153,7 @@ class Parts:
             learned=self._learned,
             newness=self._newness,
             history=self.history,
-            archive=Archive(self.history, Context(sleeps=self.context.sleeps), self._report),
+            archive=Archive(self.history, Context(sleeps=self.context.sleeps), self._report, now_ms=clock.wall_ms),
             board=self.board,
             clock=clock,
             report=self._report,

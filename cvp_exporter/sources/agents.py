@@ -3,6 +3,6 @@
 from cvp_exporter.sources import claude_code, codex, dsh
 from cvp_exporter.sources.protocol import Source
 
-SOURCES: dict[str, Source] = {
-    package.SOURCE.name: package.SOURCE for package in (dsh, claude_code, codex) if hasattr(package, "SOURCE")
-}
+_ALL: list[Source] = [dsh.SOURCE, claude_code.SOURCE, codex.SOURCE]
+
+SOURCES: dict[str, Source] = {source.name: source for source in _ALL}

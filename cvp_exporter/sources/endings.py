@@ -41,7 +41,7 @@ def look_at_machine() -> Callable[[str], Liveness]:
 
 class Endings:
     def __init__(self, mode: LockMode, witness: Witness | None = None, look: Look = look_at_machine) -> None:
-        self._mode, self._witness, self._look = mode, witness, look
+        self.mode, self._witness, self._look = mode, witness, look
         self.liveness = look()
 
     def look_again(self) -> None:
@@ -51,7 +51,7 @@ class Endings:
     def judge(self, log: LogFile, version: str, turn: Turn, now_ms: int) -> tuple[Fate, Holder | None]:
         """`log` must have been looked at before it was read to its end."""
         liveness, fate = self.liveness(log.agent), Fate.UNKNOWN
-        if self._mode != "ignore" and liveness.has_holders(log, version):
+        if self.mode != "ignore" and liveness.has_holders(log, version):
             if (holder := liveness.holder(log, turn.session)) is not None:
                 if self._witness is not None:
                     self._witness.saw_holder(turn, holder.token)
@@ -59,7 +59,7 @@ class Endings:
             seen = self._witness.holder_of(turn) if self._witness else None
             if seen and liveness.is_gone(seen):
                 fate = Fate.DEAD
-            elif self._mode == "trust":
+            elif self.mode == "trust":
                 # The cached look may be older than the session.
                 fate = Fate.UNKNOWN if self._look()(log.agent).holder(log, turn.session) else Fate.DEAD
             elif liveness.sees_all(log):

@@ -45,10 +45,12 @@ class FoldedLog:
         self.reader.stop_at(size)
 
     def judge(self, endings: Endings, now_ms: int) -> tuple[Fate, Holder | None]:
-        """The fate of the open turn, once the log is read to its end."""
+        """The fate of the open turn, once the log is read to its end, for a command that will not look again."""
         if (turn := self.open_turn) is None or self.reader.failed or self.reader.rewritten:
             return Fate.UNKNOWN, None
-        return endings.judge(self.log, self.reader.decoder.version, turn, now_ms)
+        fate, holder = endings.judge(self.log, self.reader.decoder.version, turn, now_ms)
+        # A format without endings has no locks either, so trust can only mean that a last answer is the end.
+        return Fate.DEAD if turn.at_rest and endings.mode == "trust" and holder is None else fate, holder
 
     def closing(self) -> list[Finished]:
         """The records that end the open turn at its last row. Reading can still go on."""

@@ -92,7 +92,7 @@ class ModelCalls:
 
     def bill(self, call: ModelCall, usage: ev.Usage | None, turn: Turn | None) -> None:
         """Give a call its tokens and cost, in place of any that it had."""
-        if usage is None:
+        if usage is None or usage == call.usage:
             return
         if turn is not None and call.usage is not None:
             _add(turn, call.usage, call.cost_usd, -1)
@@ -103,7 +103,10 @@ class ModelCalls:
             _add(turn, usage, call.cost_usd, 1)
 
     def _known(self, step: Step, call_id: str) -> ModelCall | None:
-        return next((call for call in reversed(step.model_calls) if call.id == call_id), None)
+        for call in step.model_calls:
+            if call.id == call_id:
+                return call
+        return None
 
 
 def _add(turn: Turn, usage: ev.Usage, cost_usd: float | None, sign: int) -> None:
