@@ -5,11 +5,12 @@ import re
 from contextlib import suppress
 
 import msgspec
-from msgspec import Raw, json, msgpack
+from msgspec import Raw, msgpack
 
 from cvp_exporter import events as ev
 from cvp_exporter.sources.dsh import rows
-from cvp_exporter.sources.dsh.translator import ROW_TYPES, TRANSLATIONS, Row, SkippedRow, Translator, row_decoder
+from cvp_exporter.sources.dsh.translation import TRANSLATIONS, Row
+from cvp_exporter.sources.dsh.translator import ROW_TYPES, SkippedRow, Translator, row_decoder
 from cvp_exporter.sources.dsh.vocabulary import AGENT, NEWEST_VERSION
 from cvp_exporter.sources.frames import FileRewrittenError
 from cvp_exporter.sources.lenient import BAD_JSON, lenient, mend_surrogates, salvage
@@ -20,6 +21,7 @@ from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 ACTIVITY_MS = 5000  # rows that mean nothing else give a sign of life at most this often
 
 _BLANK = re.compile(rb"\s*")
+# These hold tokens or calls, so one with an impossible stamp takes the last row's.
 _COUNTED = {"assistant/message", "assistant/attempt", "tool/call", "tool/result", "compaction/summary"}
 _SETTINGS = (ev.ModelSelected, ev.Labelled)
 _gaps = lenient(rows.Gaps, rows.Gaps())
@@ -27,7 +29,8 @@ _gaps = lenient(rows.Gaps, rows.Gaps())
 
 def parse_header(line: bytes) -> rows.Header | None:
     with suppress(*BAD_JSON):
-        if (header := salvage(mend_surrogates(line), rows.Header)).type == "session":
+        header: rows.Header = salvage(mend_surrogates(line), rows.Header)
+        if header.type == "session":
             return header
     return None
 
@@ -117,13 +120,15 @@ class DshDecoder:
         return self._inheriting
 
     def _find_seed_end(self, header: rows.Header) -> int:
-        """A fork of a fork has several markers, and only the last one counts."""
-        scout, seq = DshDecoder(self._path, lambda _: None, ev.Detail.FACTS), 0
+        """A fork of a fork has several markers, and only the last one counts. All others are older than the fork."""
+        scout, seq, time_ms = DshDecoder(self._path, lambda _: None, ev.Detail.FACTS), 0, -1
         with suppress(FileRewrittenError, OSError):
             for lines in LineReader(self._path, lambda _: None):
                 for row in scout._parse(lines) if b"end-seed" in lines else ():
                     if isinstance(row.data, rows.SeedEnd) and row.data.inherited:
-                        seq = row.seq
+                        seq, time_ms = row.seq, row.time
+                if time_ms >= header.created_at:
+                    break
         return seq
 
     def _parse(self, lines: bytes) -> list[Row]:
@@ -147,17 +152,16 @@ class DshDecoder:
     def _look_closer(self, line: bytes, previous: Row | None) -> list[Row]:
         """At a row that is of an unknown type, has an odd value, is cut in mid-character, or is broken."""
         line, where = mend_surrogates(line), f"after seq {previous.seq}" if previous else "near the start"
+        with suppress(*BAD_JSON):
+            return row_decoder.decode_lines(line)
         try:
             envelope: rows.AnyRow = salvage(line, rows.AnyRow)
             if (kind := ROW_TYPES.get(envelope.type)) is None:
                 return [] if envelope.time is None else [SkippedRow(envelope.time, None, envelope.seq)]
-            try:
-                return [row_decoder.decode(line)]
-            except (msgspec.ValidationError, UnicodeDecodeError):
-                stand_ins = {"time": previous.time} if previous and envelope.type in _COUNTED else {}
-                row = salvage(line, kind, **stand_ins)
-                self._problem(ProblemKind.BAD_LINE, f"a row {where} has a value of the wrong kind, which is left out")
-                return [row]
+            stand_ins = {"time": previous.time} if previous and envelope.type in _COUNTED else {}
+            row = salvage(line, kind, **stand_ins)
+            self._problem(ProblemKind.BAD_LINE, f"a row {where} has a value of the wrong kind, which is left out")
+            return [row]
         except RecursionError:
             self._problem(ProblemKind.TOO_DEEP, f"a row {where} is nested past the limit of about 900 levels")
         except UnicodeDecodeError:
