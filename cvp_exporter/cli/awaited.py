@@ -56,10 +56,10 @@ class Awaited:
         return Exit.OTHER_ENDING if failed else Exit.COMPLETED
 
     def missing_from(self, sessions: Iterable[SessionView]) -> set[str]:
-        return self._turns.keys() - {view.id for view in sessions}
+        return self._turns.keys() - self._current(sessions).keys()
 
     def look(self, sessions: Sequence[SessionView], history: Turns) -> None:
-        views = {view.id: view for view in reversed(sessions)}
+        views = self._current(sessions)
         self._parents |= {view.id: view.parent_id for view in sessions}
         for session_id, turn in list(self._turns.items()):
             view = views.get(session_id)
@@ -86,6 +86,14 @@ class Awaited:
             self.need = self.need or transition
         elif kind is Kind.ENDED and not transition.goes_on and transition.turn >= self._turns.get(session_id, 1 << 62):
             self._end(transition)
+
+    def _current(self, sessions: Iterable[SessionView]) -> dict[str, SessionView]:
+        """An exporter that is catching up may show a turn before the awaited one as a session's last."""
+        views: dict[str, SessionView] = {}
+        for view in sessions:
+            if view.phase is not Phase.DONE or view.turn >= self._turns.get(view.id, 0):
+                views.setdefault(view.id, view)
+        return views
 
     def _begin(self, session_id: str, workspace: str, turn: int) -> None:
         if self._scope.covers(session_id, workspace):

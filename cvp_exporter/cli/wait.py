@@ -23,6 +23,7 @@ from cvp_exporter.views.wording import Wording
 POLL_S = 0.1
 APPEARS_S = 3.0  # that a session which was just started is given to show up
 RESTART_S = 3.0  # that a stopped exporter is given to come back, before the logs are read without it
+CATCH_UP_S = 0.5  # between looks at an exporter that does not know an awaited turn
 INTERRUPTED = 130
 
 
@@ -36,7 +37,9 @@ class _Waiter:
         shown = [view for view in snapshot.sessions if named is None or view.id != named.id]
         awaited = Awaited(Scope(named.id if named else None, workspaces), [*filter(None, [named]), *shown])
         while awaited.exit is None and not self._is_late():
-            for transition in self._transitions(snapshot):
+            # An ending that an exporter finds as it catches up gives no transition.
+            until_s = time.monotonic() + CATCH_UP_S if awaited.missing_from(snapshot.sessions) else math.inf
+            for transition in self._transitions(snapshot, min(until_s, self._deadline_s)):
                 if self._watch.shows(transition.agent):
                     awaited.apply(transition)
                 if awaited.exit is not None:
@@ -65,14 +68,14 @@ class _Waiter:
             snapshot = self._watch.snapshot()
         return snapshot, None
 
-    def _transitions(self, snapshot: Snapshot) -> Iterator[Transition]:
+    def _transitions(self, snapshot: Snapshot, until_s: float) -> Iterator[Transition]:
         """Those after the snapshot, for as long as its source lasts."""
         watch = self._watch
         if watch.exporter is not None:
-            yield from watch.exporter.transitions(snapshot.last_event_id, self._deadline_s)
+            yield from watch.exporter.transitions(snapshot.last_event_id, until_s)
             return
         last_id = int(snapshot.last_event_id)
-        while not self._is_late() and not self._has_exporter():
+        while time.monotonic() < until_s and not self._has_exporter():
             time.sleep(POLL_S)
             watch.from_logs()
             for number, transition in watch.own_feed.after(last_id):

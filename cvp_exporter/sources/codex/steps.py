@@ -55,11 +55,11 @@ class Steps:
         self.final: Step | None = None  # the last step, if it gave an answer that calls for no other
         self._emit, self._detail, self._chars = events.append, detail, _TEXT_CHARS[detail]
         self._count = 0
-        self._script_id: str | None = None  # the latest call that runs a script, or waits for one
+        self._script_id = ""  # the latest call that runs a script, or waits for one
 
     def begin_turn(self, turn: int, time_ms: int) -> None:
         self.turn, self.last_ms, self._count = turn, time_ms, 0
-        self.step = self.final = self._script_id = None
+        self.step = self.final = None
 
     def request(self, time_ms: int) -> Step:
         self._count += 1
@@ -139,7 +139,8 @@ class Steps:
             return
         ran_ms = item.duration.secs * 1000 + item.duration.nanos // 1_000_000 if item.duration else 0
         if (began_ms := step.awaited.get(call_id)) is None:
-            if self._script_id is None or not call_id.startswith("exec-"):
+            # Nothing links an inner call to its script, so one that ends while no script runs has no place.
+            if self._script_id not in step.awaited or not call_id.startswith("exec-"):
                 return
             began_ms = time_ms - ran_ms
         error = tools.item_error(item)
@@ -148,7 +149,7 @@ class Steps:
             self._waited(asked_ms, time_ms - ran_ms)
         if call_id in step.awaited:
             step.ended.add(call_id)
-        elif self._script_id is not None:
+        else:
             began_ms = payload.started_at_ms or began_ms
             self._emit(tools.nested(item, call_id, self._script_id, time_ms, began_ms, self._detail))
         output = text_of(item.aggregated_output)
