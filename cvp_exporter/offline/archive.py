@@ -42,16 +42,16 @@ class HistoryReader(Struct, frozen=True):
         try:
             folded = FoldedLog(log, self.report, Detail.FACTS, self.context, unread.bookmark)
             while (records := folded.read()) is not None:
-                yield statements.of(records)
+                yield list(statements.of(records))
             settled = not folded.reader.failed and not folded.reader.rewritten
             if (turn := folded.open_turn) is not None:
                 # The step under way counts as far as it has come. A later reading replaces it.
                 records = folded.closing()
                 if folded.judge(self.endings, self.now_ms())[0] not in (Fate.DEAD, Fate.ABANDONED):
                     settled, records[-1] = False, turn
-                yield statements.of(records)
+                yield list(statements.of(records))
             bookmark = folded.reader.bookmark
-            yield statements.of_log(settled, None if bookmark is None else msgpack.encode(bookmark))
+            yield list(statements.of_log(settled, None if bookmark is None else msgpack.encode(bookmark)))
         except Exception as error:
             self.report(fault(log.path, error))
 

@@ -4,9 +4,10 @@ The live loop, the archive and any `report` write the same turns, from copies of
 in any order. So each statement keeps whichever row knows more.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -24,15 +25,21 @@ Statement = tuple[str, Values]
 
 MAX_NUMBER = 1 << 48  # beyond any real time or count; SQLite refuses what a damaged log might hold
 
+
+class _Work(NamedTuple):
+    model_ms: int
+    steps: int = 0
+    tool_calls: int = 0
+    tool_ms: int = 0
+    subagent_ms: int = 0
+
+
 TURN_COLUMNS = (
     "number, origin, started_ms, last_ms, working_ms, waiting_ms, outcome, error_type, steps, tool_calls, "
     "tool_errors, model, soft_cuts, loops, unscored, first_total_s, coverage, underestimation, error_factor"
 )
 TOKEN_COLUMNS = "input", "output", "cache_read", "cache_write", "reasoning", "cache_write_1h"
-_CALL_COLUMNS = (
-    "time_ms, reach_ms, model, steps, tool_calls, model_ms, tool_ms, subagent_ms, "
-    f"{', '.join(TOKEN_COLUMNS)}, tier, list_usd, edition"
-)
+_CALL_COLUMNS = ", ".join(("time_ms, reach_ms", *_Work._fields, *TOKEN_COLUMNS, "model, tier, list_usd, edition"))
 # Only the live loop has a verdict, and knows of sleep and of waits that a log does not show. Those shorten the work.
 _TURN_RANK = (
     "({0}coverage NOTNULL, {0}last_ms, {0}outcome NOTNULL, {0}outcome IS NOT 'interrupted', {0}steps, "
@@ -66,79 +73,57 @@ class Statements:
     def __init__(self, log: LogFile | None, list_prices: ListPrices) -> None:
         self._log, self._list_prices = log, list_prices
         self._uid, self._ids = "", (0, 0)  # of the turn that was last seen, and its and its session's row
-        self._made: list[Statement] = []
 
-    def of(self, records: Iterable[Finished], record: TurnRecord | None = None) -> list[Statement]:
+    def of(self, records: Iterable[Finished], record: TurnRecord | None = None) -> Iterator[Statement]:
         """`record` stands in for the plain record of a turn."""
-        made = self._made = []
         for each in records:
+            turn = each if isinstance(each, Turn) else each.turn
+            info = each.turn.session if isinstance(each, Step) else each.session
+            if (uid := turn.uid if turn else info.key) != self._uid:
+                yield from self._enter(uid, info)
             if isinstance(each, Step):
-                made += self._of_step(self._enter(each.turn.uid, each.turn.session), each)
+                yield from self._of_step(each)
             elif isinstance(each, Turn):
-                row = turn_row(*self._enter(each.uid, each.session), record or turn_record(each), each.end_ms is None)
-                made.append((PUT_TURN, row))
+                yield PUT_TURN, turn_row(*self._ids, record or turn_record(each), is_open=each.end_ms is None)
             else:
-                ids, call = self._enter(each.turn.uid if each.turn else each.turn_key, each.session), each.call
-                made.append(
-                    self._of_call(
-                        ids, call.step_key, call, call.end_ms, (0, 0, bounded(call.end_ms - call.start_ms), 0, 0)
-                    )
-                )
-        return made
+                call = each.call
+                yield self._of_call(call, call.step_key, call.end_ms, _Work(call.end_ms - call.start_ms))
 
-    def of_log(self, settled: bool, bookmark: bytes | None) -> list[Statement]:
-        if (log := self._log) is None:
-            return []
-        stat = (log.size, log.mtime_ns) if settled else (None, None)
-        return [(_PUT_LOG, (row_id(log.path), within(log.path))), (_SETTLE_LOG, (*stat, bookmark, row_id(log.path)))]
+    def of_log(self, settled: bool, bookmark: bytes | None) -> Iterator[Statement]:
+        if (log := self._log) is not None:
+            size, mtime_ns = (log.size, log.mtime_ns) if settled else (None, None)
+            yield _PUT_LOG, (row_id(log.path), within(log.path))
+            yield _SETTLE_LOG, (size, mtime_ns, bookmark, row_id(log.path))
 
-    def _enter(self, uid: str, info: SessionInfo) -> tuple[int, int]:
-        if uid != self._uid:
-            turn, session = row_id(uid), session_id(info.agent, info.key)
-            self._uid, self._ids = uid, (turn, session)
-            parent = storable(info.parent_id) if info.subagent and info.parent_id else None
-            self._made.append((PUT_SESSION, (session, storable(info.id), info.agent, storable(info.workspace), parent)))
-            if self._log is not None:
-                log = row_id(self._log.path)
-                self._made += (_PUT_LOG, (log, within(self._log.path))), (_PUT_HOLDING, (log, turn))
-        return self._ids
+    def _enter(self, uid: str, info: SessionInfo) -> Iterator[Statement]:
+        turn, session = row_id(uid), session_id(info.agent, info.key)
+        self._uid, self._ids = uid, (turn, session)
+        parent = storable(info.parent_id) if info.subagent and info.parent_id else None
+        yield PUT_SESSION, (session, storable(info.id), info.agent, storable(info.workspace), parent)
+        if (log := self._log) is not None:
+            yield _PUT_LOG, (row_id(log.path), within(log.path))
+            yield _PUT_HOLDING, (row_id(log.path), turn)
 
-    def _of_step(self, ids: tuple[int, int], step: Step) -> list[Statement]:
-        spent, end_ms, statements = time_spent(step), step.end_ms or step.start_ms, []
+    def _of_step(self, step: Step) -> Iterator[Statement]:
+        spent = time_spent(step)
         calls = list(zip(step.model_calls, spent.model_ms, strict=True))
-        if not step.attempts:
+        if not step.attempts:  # its answer was lost, but the step needs a row
             calls.append((ModelCall(step.start_ms, step.start_ms, step.turn.provider, step.turn.model, attempt=1), 0))
+        tool_calls = sum(not call.started.incidental for call in step.calls.values())
         for call, model_ms in calls:
-            if call.attempt == 1:
-                tool_calls = sum(not each.started.incidental for each in step.calls.values())
-                work = 1, tool_calls, bounded(model_ms), bounded(spent.tool_ms), bounded(spent.subagent_ms)
-            else:
-                work = 0, 0, bounded(model_ms), 0, 0
-            statements.append(self._of_call(ids, step.key, call, end_ms, work))
-        return statements
+            first = call.attempt == 1
+            work = _Work(model_ms, 1, tool_calls, spent.tool_ms, spent.subagent_ms) if first else _Work(model_ms)
+            yield self._of_call(call, step.key, step.end_ms or step.start_ms, work)
 
-    def _of_call(
-        self, ids: tuple[int, int], step_key: str, call: ModelCall, end_ms: int, work: tuple[int, ...]
-    ) -> Statement:
+    def _of_call(self, call: ModelCall, step_key: str, reached_ms: int, work: _Work) -> Statement:
         model, usage = call.response_model or call.model, call.usage or _NO_USAGE
-        tokens = _tokens_of(usage)
-        if min(tokens) < 0 or max(tokens) >= MAX_NUMBER:
-            tokens = tuple(max(bounded(count), 0) for count in tokens)
-            usage = usage_of(tokens, usage.tier)
+        numbers = (call.start_ms, reached_ms - call.start_ms, *work, *_tokens_of(usage))
+        if min(numbers) < 0 or max(numbers) >= MAX_NUMBER:
+            numbers = tuple(map(bounded, numbers))
+            usage = usage_of(numbers[-len(TOKEN_COLUMNS) :], usage.tier)
         list_usd = self._list_prices(model, usage, call.start_ms) if usage.input or usage.output else 0
-        times = bounded(call.start_ms), bounded(end_ms - call.start_ms)
-        call_id = row_id(_name_of(call, step_key))
-        return _PUT_CALL, (
-            *ids,
-            call_id,
-            *times,
-            storable(model),
-            *work,
-            *tokens,
-            usage.tier,
-            list_usd,
-            table_edition(),
-        )
+        ids = *self._ids, row_id(_name_of(call, step_key))
+        return _PUT_CALL, (*ids, *numbers, storable(model), usage.tier, list_usd, table_edition())
 
 
 def session_id(agent: str, session_key: str) -> int:
@@ -157,7 +142,7 @@ def usage_of(tokens: Iterable[float], tier: str = "") -> Usage:
 
 
 def bounded(number: int) -> int:
-    return number if -MAX_NUMBER < number < MAX_NUMBER else 0
+    return number if 0 <= number < MAX_NUMBER else 0
 
 
 @lru_cache(256)
@@ -166,7 +151,7 @@ def storable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def turn_row(turn: int, session: int, record: TurnRecord, is_open: bool) -> Values:
+def turn_row(turn: int, session: int, record: TurnRecord, *, is_open: bool) -> Values:
     return (
         turn,
         session,

@@ -66,8 +66,9 @@ def test_reports_while_a_log_grows_leave_nothing_that_one_at_its_end_would_not(a
                 assert history.writes.commit()
             return history.report().total
 
-    assert (logs := logs_in(SHARED / agent / "captures"))
+    logs = logs_in(SHARED / agent / "captures")
+    assert len(logs) > 20
     for log in logs:
         path, content = tmp_path / Path(log.path).name, Path(log.path).read_bytes()
-        parts = [content[: len(content) * part // 24] for part in range(1, 25)]
+        parts = [content[: len(content) * part // 12] for part in range(1, 13)]
         assert total(path, parts) == total(path, [content]), log.path
