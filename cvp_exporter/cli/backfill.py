@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 from contextlib import closing
 from pathlib import Path
@@ -27,6 +29,7 @@ RUN_AGAIN = "Run this again to send them: span ids are stable."
 @options.locks
 def command(selection: Selection, since: str | None, price_file: Path | None, locks: LockMode) -> None:
     """Send past turns as spans, then exit."""
+    _spare_the_collector()
     from cvp_exporter.cli.output import say_left_open
     from cvp_exporter.cli.sending import ENDING, Stopped, counted, handling, stop
     from cvp_exporter.clock import wall_clock
@@ -57,6 +60,12 @@ def command(selection: Selection, since: str | None, price_file: Path | None, lo
         raise UserError(f"The backend refused {counted(outbox.dropped, 'span')} for good.")
     if any(kind is ProblemKind.INTERNAL for _, kind in report.seen):
         raise UserError("Some spans could not be made, through a fault of this program. Please report it.")
+
+
+def _spare_the_collector() -> None:
+    """It would take over a quarter of a small backfill's time, walking what the imports made, and again at the exit."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _send(backfill: Backfill) -> Outbox:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from msgspec import Struct
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1 import trace_pb2 as pb
 
 MAX_NAME_CHARS = 256  # of any string but captured content
@@ -36,26 +36,35 @@ def nanoseconds(time_ms: int) -> int:
     return time_ns if 0 <= time_ns <= INT64_MAX else min(max(time_ns, 0), INT64_MAX)
 
 
-def _any_value(value: object) -> AnyValue:
-    match value:
-        case bool():
-            return AnyValue(bool_value=value)
-        case int():
-            return AnyValue(int_value=min(max(value, -INT64_MAX), INT64_MAX))
-        case float():
-            return AnyValue(double_value=value)
-        case tuple():
-            return AnyValue(array_value=ArrayValue(values=map(_any_value, value)))
-    return AnyValue(string_value=utf8(str(value)))
+def _fill(target: AnyValue, value: object) -> None:
+    """Assigning to a message is twice as fast as building one from others."""
+    if isinstance(value, bool):
+        target.bool_value = value
+    elif isinstance(value, int):
+        target.int_value = value if abs(value) <= INT64_MAX else min(max(value, -INT64_MAX), INT64_MAX)
+    elif isinstance(value, float):
+        target.double_value = value
+    elif isinstance(value, tuple):
+        for each in value:
+            _fill(target.array_value.values.add(), each)
+    else:
+        target.string_value = utf8(str(value))
 
 
 def key_values(attributes: Mapping[str, object]) -> list[KeyValue]:
-    return [KeyValue(key=key, value=_any_value(value)) for key, value in attributes.items()]
+    pairs = [KeyValue(key=utf8(key)) for key in attributes]
+    for pair, value in zip(pairs, attributes.values(), strict=True):
+        _fill(pair.value, value)
+    return pairs
 
 
 def content(key: str, value: Value) -> bytes:
     """An attribute of any length, which is not kept."""
-    return pb.Span(attributes=[KeyValue(key=key, value=_any_value(value))]).SerializeToString()
+    span = pb.Span()
+    pair = span.attributes.add()
+    pair.key = key
+    _fill(pair.value, value)
+    return span.SerializeToString()
 
 
 @lru_cache(maxsize=8192, typed=True)

@@ -8,7 +8,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         for alert in json.loads(self.rfile.read(int(self.headers["Content-Length"])))["alerts"]:
-            print(alert["status"], alert["labels"]["alertname"], ascii(alert["annotations"]["description"]), flush=True)
+            notes = alert["annotations"]
+            print(
+                alert["status"],
+                alert["labels"]["alertname"],
+                ascii(notes["description"]),
+                notes["runbook_url"],
+                flush=True,
+            )
         self.send_response(204)
         self.end_headers()
 

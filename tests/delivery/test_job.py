@@ -12,7 +12,7 @@ from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.selection import Selection
 from cvp_exporter.telemetry.answers import Verdict
 from cvp_exporter.telemetry.spans import SpanBuilder
-from tests.support.logs import CAPTURES, T0, Log, simulated, write
+from tests.support.logs import CAPTURES, T0, Folded, Log, logs_in, simulated, write
 from tests.support.sink import FakeBackend, attributes
 
 
@@ -105,7 +105,11 @@ def test_a_migrated_log_repeats_nothing(tmp_path, begin, backend):
     job = begin()
     shutil.copytree(CAPTURES / "migrate_v0_to_v4/sessions", tmp_path / "sessions", dirs_exist_ok=True)
     assert job.finish()
-    assert [turn[1] for turn in turns(backend)] == [4]
+    before, after = (
+        {span.span_id for log in logs_in(CAPTURES / name) for span in Folded(log).spans()}
+        for name in ("migrate_v0_to_v4/before/sessions", "migrate_v0_to_v4/sessions")
+    )
+    assert {span.span_id for span in backend.spans} == after - before != set()
 
 
 def test_an_outage_during_the_job_loses_nothing(tmp_path, begin, backend, monkeypatch):

@@ -21,5 +21,6 @@ def test_the_demo_runs_when_installed_from_a_wheel_and_from_git(tmp_path):
         run("venv/bin/pip", "install", "--quiet", "--no-compile", source)
         with Exporter("demo", command=[tmp_path / "venv/bin/cvp-exporter"], cwd=tmp_path) as exporter:
             assert until(lambda: exporter.scrape()("cvp_turn_remaining_seconds")) > 0
-            assert exporter.get("/page.js")[0] == 200
+            assert [exporter.get(path)[0] for path in ("/", "/docs/alerts.md")] == [200, 200]
+            assert until(lambda: exporter.scrape()("cvp_cost_usd_total")) > 0
         run("venv/bin/pip", "uninstall", "--quiet", "--yes", "cvp-exporter")

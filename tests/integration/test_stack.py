@@ -11,11 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import Exporter, Program, fetch, free_port, until
+from tests.support.dashboards import EVERYTHING
+from tests.support.programs import Exporter, Program, fetch, free_port, run, until
 
 pytestmark = pytest.mark.integration
 ROOT = Path(__file__).parents[2]
-VARIABLES = {"$instance": ".*", "$workspace": ".*", "$__rate_interval": "30s", "$__range": "15m"}
+VARIABLES = EVERYTHING | {"__rate_interval": "30s"}
 
 
 def compose(*overrides, **env):
@@ -58,8 +59,7 @@ class Stack(ExitStack):
         return self
 
     def ask(self, endpoint, query, **more):
-        for name, value in VARIABLES.items():
-            query = query.replace(name, value)
+        query = re.sub(r"\$(\w+)", lambda found: VARIABLES[found[1]], query)
         status, body = fetch(f"{self.api}/{endpoint}?{urllib.parse.urlencode({'query': query, **more})}")
         assert status == 200, (query, body)
         return json.loads(body)["data"]
@@ -126,13 +126,30 @@ def test_the_rules_pass_their_cases():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_every_alerts_runbook_opens_without_a_token(tmp_path):
+    urls = re.findall(
+        r'runbook_url: .*"http://127.0.0.1:10464(\S+)" }}(\S+)#(\w+)', (ROOT / "deploy/rules.yml").read_text()
+    )
+    assert len(urls) == (ROOT / "deploy/rules.yml").read_text().count("- alert:")
+    with run(tmp_path, env={"CVP_TOKEN": "secret"}) as exporter:
+        for base, page, anchor in urls:
+            status, body = exporter.get(base + page)
+            assert (status, f'<h3 id="{anchor}">' in body) == (200, True)
+        assert exporter.get("/docs/../pyproject.toml")[0] != 200
+
+
 def test_compose_files(tmp_path):
-    (tmp_path / "sessions").mkdir()
-    real = compose("deploy/compose.real.yml", CVP_USER="1000:1000", DSH_HOME=tmp_path)
+    for folder in "sessions", "projects", "thread-writer-locks":
+        (tmp_path / folder).mkdir()
+    overrides = [f"deploy/compose.{name}.yml" for name in ("real", "claude-code", "codex")]
+    homes = ["DSH_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME"]
+    real = compose(*overrides, CVP_USER="1000:1000", **dict.fromkeys(homes, tmp_path))
+    mounted_homes = {str(Path(target).parent) for target in mounts(real["exporter"])} - {"/"}
+    assert mounted_homes == {real["exporter"]["environment"][name] for name in homes}
     for service in [*compose().values(), *real.values()]:
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+", service["image"])
         assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}
         bound = [volume for volume in mounts(service).values() if volume["type"] == "bind"]
         assert all(Path(volume["source"]).exists() and volume["read_only"] for volume in bound)
-    assert (real["exporter"]["user"], real["exporter"]["command"]) == ("1000:1000", ["run", "/dsh"])
+    assert (real["exporter"]["user"], real["exporter"]["command"]) == ("1000:1000", ["run"])
     assert mounts(real["prometheus"])["/etc/prometheus/rules.yml"]["source"] == str(ROOT / "deploy/rules.yml")
