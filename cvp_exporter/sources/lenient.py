@@ -1,10 +1,11 @@
 """Decode rows whose parts were written by models, tools and plugins, and so can be anything."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar, get_args, get_origin
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Raw, Struct, json, structs
@@ -42,16 +43,19 @@ def salvage(raw: bytes | Raw, kind: Any, **stand_ins: object) -> Any:
     """
     with suppress(msgspec.ValidationError, UnicodeDecodeError):
         return json.decode(raw, type=kind, strict=False)
-    if (container := get_origin(kind)) in (list, tuple):
-        items = []
-        for item in json.decode(raw, type=list[Raw]):
-            with suppress(msgspec.ValidationError):
-                items.append(salvage(item, get_args(kind)[0]))
-        return container(items)
-    for option in get_args(kind) or [kind]:
-        if isinstance(option, type) and issubclass(option, Struct):
+    shape = bytes(raw).lstrip()[:1]
+    for option in get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]:
+        if shape == b"[" and (container := get_origin(option)) in (list, tuple):
+            return container(_salvage_items(json.decode(raw, type=list[Raw]), get_args(option)[0]))
+        if shape == b"{" and isinstance(option, type) and issubclass(option, Struct):
             return _salvage_struct(json.decode(raw, type=dict[str, Raw]), option, stand_ins)
     raise msgspec.ValidationError("a value is of the wrong kind")
+
+
+def _salvage_items(given: list[Raw], kind: Any) -> Iterator[object]:
+    for item in given:
+        with suppress(msgspec.ValidationError):
+            yield salvage(item, kind)
 
 
 def _salvage_struct(given: dict[str, Raw], kind: type[Struct], values: dict[str, object]) -> Struct:
