@@ -24,7 +24,7 @@ GAUGES = (
 
 class Recording:
     def __init__(self) -> None:
-        self._metrics = Metrics(list, 0)
+        self._metrics = Metrics(list)
         self._turns: list[dict[str, float]] = []
 
     def add(self, learner: Learner) -> None:

@@ -1,138 +1,144 @@
-"""Drift detection, rebuilds and alerts on the corpus, with the second half of each history slowed or sped up.
+"""Drift detection, rebuilds and alerts on real histories, unchanged and with their later part at another speed.
 
-Usage: python -m benchmarks.drift CORPUS WORK. Each user is replayed with a model that has not seen them. Those
-models take ten minutes to fit, and are kept in the folder WORK.
+Usage: python -m benchmarks.drift MODEL OWNER... Each OWNER is a home, or a folder with `claude` and `codex` homes,
+whose turns MODEL has not seen. It needs promtool.
 """
 
-import re
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import zstandard
+from msgspec import Struct
 
 from benchmarks.alerts import Recording
-from cvp_exporter.forecast.ticks import tick_weights
+from benchmarks.slowdowns import Sessions, all_scaled, in_order, model_time_scaled, read_sessions
 from cvp_exporter.forecast.model import Model
-from cvp_exporter.forecast.track import Tick
-from cvp_exporter.learning.lexicon import WordCollector
-from cvp_exporter.learning.scoring import Stage, quantiles_of
-from cvp_exporter.offline.collect import collect_examples
+from cvp_exporter.learning.outcome import Outcome
+from cvp_exporter.learning.scoring import Stage, score, total
 from cvp_exporter.offline.replay import Replay
-from tests.support.logs import unpacked
-from tests.support.programs import cvp
 
 MIN_TURNS = 100
-FOLDS = 4
-AFTER_PROMOTION = 30
+MIN_TURNS_BEFORE, TURNS_AFTER, MAX_CHANGED_TURNS = 40, 100, 500
+CHANGES: dict[str, Callable[[Sessions, int], Sessions]] = {
+    "3x slower": partial(all_scaled, factor=3),
+    "3x faster": partial(all_scaled, factor=1 / 3),
+    "only the model 3x slower": partial(model_time_scaled, factor=3),
+}
 
 
-def turn_starts(user: Path) -> list[int]:
-    pattern = rb'"type":"turn/start","seq":\d+,"time":(\d+)'
-    return sorted(int(found) for log in user.glob("sessions/*/*/*") for found in re.findall(pattern, unpacked(log)))
+class Run(Struct):
+    outcomes: list[Outcome]  # of the scored turns
+    happenings: list[tuple[int, str]]
+    recording: Recording
+
+    def turns_until(self, time_ms: int) -> int:
+        return sum(outcome.end_ms <= time_ms for outcome in self.outcomes)
+
+    def log_error(self, stage: Stage, after_ms: int) -> float:
+        sums = total(score(outcome, stage) for outcome in self.outcomes if outcome.end_ms > after_ms)
+        return sums.log_error / sums.scored
 
 
-def warp(user: Path, home: Path, pivot_ms: int, factor: float) -> None:
-    def later(found: re.Match[bytes]) -> bytes:
-        time_ms = int(found[2])
-        return found[1] + str(time_ms + round(max(time_ms - pivot_ms, 0) * (factor - 1))).encode()
+class Measured(Struct):
+    """Counts and delays are from the change on. Each pair of errors is without rebuilds and with them."""
 
-    for log in user.glob("sessions/*/*/*"):
-        (path := home / log.relative_to(user)).parent.mkdir(parents=True)
-        path.write_bytes(zstandard.compress(re.sub(rb'("(?:time|createdAt)":)(\d+)', later, unpacked(log)), 1))
-
-
-def figures(outcomes: list, stage: Stage) -> np.ndarray:
-    """Log error, interval score and coverage."""
-    lower, median, upper = np.concatenate([quantiles_of(each, stage) for each in outcomes]).T
-    truth = np.log1p(np.concatenate([each.left_s for each in outcomes]))
-    weights = tick_weights(np.concatenate([each.ticks[:, Tick.ELAPSED] for each in outcomes]))
-    interval = upper - lower + 10 * (lower - truth).clip(0) + 10 * (truth - upper).clip(0)
-    return np.average([abs(truth - median), interval, (lower <= truth) & (truth <= upper)], 1, weights)
+    owner: str
+    turns: int
+    detections: int
+    promotions: int
+    alerts: int
+    detected_after: float
+    promoted_after: float
+    alerted_after: float
+    model_errors: tuple[float, float]
+    published_errors: tuple[float, float]
 
 
-def measure(user: Path, model: Path, pivot_ms: int, factor: float) -> dict:
-    def replay(rebuild: bool) -> tuple[list, list, Recording]:
-        outcomes, recording = [], Recording()
+def replay(sessions: Sessions, model: Model, rebuild: bool) -> Run:
+    def keep(_: object, outcome: Outcome) -> None:
+        if outcome.example is not None:
+            run.outcomes.append(outcome)
+            if rebuild:
+                run.recording.add(loop.learner)  # as it stood before this turn, which counts against us
 
-        def keep(_: object, outcome) -> None:
-            if outcome.example is not None:
-                outcomes.append(outcome)
-                if rebuild:
-                    recording.add(rehearsal.learner)  # as it stood before this turn, which counts against us
+    loop = Replay(model, 86400, lambda _: None, keep, rebuild)
+    run = Run([], loop.happenings, Recording())
+    for _ in loop.play(in_order(sessions)):
+        pass
+    return run
 
-        rehearsal = Replay(Model.load(model), 86400, lambda _: None, keep, rebuild)
-        list(rehearsal.run([Path(scratch)], print))
-        return outcomes, rehearsal.happenings, recording
 
+def measure(owner: str, sessions: Sessions, model: Model, pivot_ms: int, alone: Run | None = None) -> Measured:
+    run = replay(sessions, model, rebuild=True)
+    promoted = any(event == "promoted" for _, event in run.happenings)
+    alone = alone or (replay(sessions, model, rebuild=False) if promoted else run)
+    first = run.turns_until(pivot_ms)
+    detections, promotions = (
+        [run.turns_until(ms) - first for ms, event in run.happenings if event == kind and ms > pivot_ms]
+        for kind in ("drift", "promoted")
+    )
     with tempfile.TemporaryDirectory() as scratch:
-        warp(user, Path(scratch), pivot_ms, factor)
-        outcomes, happenings, recording = replay(rebuild=True)
-        ends = np.array([outcome.end_ms for outcome in outcomes])
-        first = int((ends <= pivot_ms).sum())
-        at = {
-            kind: [int((ends <= ms).sum()) for ms, event in happenings if event == kind]
-            for kind in ("drift", "promoted")
-        }
-        spells, alert_delay = recording.firing(Path(scratch), first)
-        alone = replay(rebuild=False)[0] if at["promoted"] else outcomes
-    return {
-        "turns": len(outcomes),
-        "drifts": len(at["drift"]),
-        "promotions": len(at["promoted"]),
-        "delay": next((turn - first for turn in at["drift"] if turn > first), np.inf),
-        "spells": spells,
-        "alert_delay": alert_delay,
-        **{stage: [figures(run[first:], stage) for run in (alone, outcomes)] for stage in Stage},
-        "after": [
-            [figures(run[turn : turn + AFTER_PROMOTION], Stage.CALIBRATED)[2] for run in (alone, outcomes)]
-            for turn in at["promoted"]
-            if turn < len(outcomes)
-        ],
+        alerts, alerted_after = run.recording.firing(Path(scratch), first)
+    return Measured(
+        owner=owner,
+        turns=len(run.outcomes) - first,
+        detections=len(detections),
+        promotions=len(promotions),
+        alerts=alerts,
+        detected_after=min(detections, default=np.inf),
+        promoted_after=min(promotions, default=np.inf),
+        alerted_after=alerted_after,
+        model_errors=(alone.log_error(Stage.MODEL, pivot_ms), run.log_error(Stage.MODEL, pivot_ms)),
+        published_errors=(alone.log_error(Stage.CALIBRATED, pivot_ms), run.log_error(Stage.CALIBRATED, pivot_ms)),
+    )
+
+
+def measure_owner(owner: Path, model: Model) -> dict[str, Measured]:
+    """The change comes halfway, or earlier where that leaves TURNS_AFTER turns to follow it."""
+    sessions = read_sessions(owner)
+    if len((alone := replay(sessions, model, rebuild=False)).outcomes) < MIN_TURNS:
+        return {}
+    found = {"unchanged": measure(owner.name, sessions, model, 0, alone)}
+    ends = [outcome.end_ms for outcome in alone.outcomes[:MAX_CHANGED_TURNS]]
+    pivot_ms = ends[max(MIN_TURNS_BEFORE, min(len(ends) // 2, len(ends) - TURNS_AFTER - 10))]
+    sessions = [(info, [event for event in events if event.time_ms <= ends[-1]]) for info, events in sessions]
+    return found | {
+        name: measure(owner.name, how(sessions, pivot_ms), model, pivot_ms) for name, how in CHANGES.items()
     }
 
 
-def summarise(name: str, factor: float, runs: list[dict]) -> None:
-    def column(key: str) -> np.ndarray:
-        return np.array([run[key] for run in runs])
+def summarise(name: str, runs: list[Measured]) -> None:
+    def column(field: str) -> np.ndarray:
+        return np.array([getattr(run, field) for run in runs])
 
-    print(f"\n{name}, {len(runs)} users, times × {factor:.2f}: {column('promotions').sum()} promotions")
-    if factor == 1:
-        drifts, spells = (1000 * column(key).sum() / column("turns").sum() for key in ("drifts", "spells"))
-        print(f"  per 1,000 turns: {drifts:.2f} detections, {spells:.2f} alerts")
+    turns = column("turns")
+    print(f"\n{name}: {len(runs)} owners, {turns.sum()} turns, {column('promotions').sum()} promotions")
+    if name in CHANGES:
+        detected, promoted = column("detected_after"), column("promoted_after")[turns >= TURNS_AFTER]
+        print(f"  detected after a median of {np.median(detected):.0f} turns; within 60: {(detected <= 60).sum()}")
+        print(f"  an alert within 40 turns: {(column('alerted_after') <= 40).sum()}")
+        print(f"  promoted within {TURNS_AFTER} turns: {(promoted <= TURNS_AFTER).sum()} of {len(promoted)}")
     else:
-        delays, alert_delays = column("delay"), column("alert_delay")
-        print(f"  detected after a median of {np.median(delays):.0f} turns; within 60: {(delays <= 60).sum()}", delays)
-        print(f"  alert within 40 turns: {(alert_delays <= 40).sum()}", alert_delays)
-    for stage in Stage:
-        alone, rebuilt = column(stage).mean(axis=0).round(4)
-        error = (np.diff(column(stage), axis=1)[:, 0].std(axis=0, ddof=1) / np.sqrt(len(runs))).round(4)
-        print(f"  {stage}: log error, interval score, coverage {alone} alone, {rebuilt} with rebuilds, ± {error}")
-    if after := [pair for run in runs for pair in run["after"]]:
-        print(
-            f"  coverage over {AFTER_PROMOTION} turns after a promotion, alone and with it:",
-            np.mean(after, axis=0).round(3),
-        )
+        detections, alerts = (1000 * column(field).sum() / turns.sum() for field in ("detections", "alerts"))
+        print(f"  per 1,000 turns: {detections:.2f} detections, {alerts:.2f} alerts")
+    for field in "model_errors", "published_errors":
+        alone, rebuilt = column(field).T
+        change = rebuilt / alone - 1
+        print(f"  {field}: {alone.mean():.4f} alone, {rebuilt.mean():.4f} with rebuilds;", end=" ")
+        print(f"by owner from {change.min():+.2%} to {change.max():+.2%}")
 
 
-def main(corpus: Path, work: Path) -> None:
-    starts = {user: turn_starts(user) for user in sorted(corpus.glob("t*/u*"))}
-    training = sorted(corpus.glob("train/*"))
-    training.sort(key=lambda user: -len(collect_examples(user, WordCollector(), print)))
-    fold = dict.fromkeys(starts, FOLDS) | {user: rank % FOLDS for rank, user in enumerate(training)}
-    for held in range(FOLDS + 1):
-        if not (work / str(held)).exists():
-            cvp("train", *sorted(user for user in training if fold[user] != held), "--out", work / str(held))
-    users = [user for user in starts if len(starts[user]) >= MIN_TURNS]
-    with ProcessPoolExecutor(2) as pool:
-        for factor in 1, 3, 1 / 3:
-            jobs = [(user, work / str(fold[user]), starts[user][len(starts[user]) // 2], factor) for user in users]
-            runs = list(pool.map(measure, *zip(*jobs, strict=True)))
-            for part in "train", "test", "":
-                chosen = [run for user, run in zip(users, runs, strict=True) if part in user.parent.name]
-                summarise(part or "all", factor, chosen)
+def main(model: Path, *owners: Path) -> None:
+    results: dict[str, list[Measured]] = {}
+    for owner in owners:
+        for name, measured in measure_owner(owner, Model.load(model)).items():
+            print(name, measured, flush=True)
+            results.setdefault(name, []).append(measured)
+    for name, runs in results.items():
+        summarise(name, runs)
 
 
 if __name__ == "__main__":

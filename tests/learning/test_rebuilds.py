@@ -111,7 +111,7 @@ def test_a_slowdown_that_has_passed_promotes_nothing(slow_examples, slowed, mode
 
 
 def test_trees_are_promoted_only_for_what_the_published_forecast_lacks(slow_examples, model):
-    """Turns that start with a long prompt take five times as long, which no model was told."""
+    """The longer half of the turns run on for five times as long, which a new level cannot express."""
     turns = [structs.replace(each, session="other", turn=n) for n, each in enumerate(slow_examples * 3)]
     cut = np.median([len(each.samples) for each in turns])
     turns = [structs.replace(each, seconds=each.seconds * 5) if len(each.samples) > cut else each for each in turns]
