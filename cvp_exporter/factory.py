@@ -24,6 +24,7 @@ from cvp_exporter.live.board import MAX_DONE, Board
 from cvp_exporter.live.catch_up import CatchUp
 from cvp_exporter.live.glance import Glance
 from cvp_exporter.live.health import Health
+from cvp_exporter.live.intake import Intake
 from cvp_exporter.live.lessons import Lessons
 from cvp_exporter.live.newness import Newness
 from cvp_exporter.live.presenter import Presenter
@@ -93,13 +94,19 @@ class Parts:
         timeline = Timeline(self.learner.forecaster, Observer(), context=self.context, lengths=self._lengths)
         self._presenter = Presenter(board, timeline, self.learner.forecaster, self._marks, clock, settings.show_titles)
         self._recorder = Recorder(metrics, newness, self.history, self._lessons)
-        self._tracker = Tracker(
+        intake = Intake(
             catalog=catalog,
             endings=self._endings,
             newness=newness,
-            marks=self._marks,
             bookmarks=Bookmarks(writes, "live"),
-            sleeps=sleeps,
+            clock=clock,
+            report=self._report,
+        )
+        self._tracker = Tracker(
+            intake=intake,
+            endings=self._endings,
+            newness=newness,
+            marks=self._marks,
             timeline=timeline,
             presenter=self._presenter,
             recorder=self._recorder,
@@ -110,7 +117,9 @@ class Parts:
             catalog=catalog,
             endings=self._endings,
             newness=newness,
+            intake=intake,
             tracker=self._tracker,
+            recorder=self._recorder,
             presenter=self._presenter,
             board=board,
             clock=clock,

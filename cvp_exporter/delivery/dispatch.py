@@ -10,9 +10,9 @@ from cvp_exporter.delivery.parents import Parents
 from cvp_exporter.delivery.route import Route
 from cvp_exporter.events import Detail, SessionInfo
 from cvp_exporter.forecast.forecast import Forecast
-from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.catalog import Catalog
 from cvp_exporter.sources.endings import Endings, Fate
+from cvp_exporter.sources.faults import tail_of
 from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.followers import Followed, Followers
 from cvp_exporter.sources.problems import Report
@@ -129,7 +129,7 @@ class Dispatch:
         dormant = []
         for log in logs.values():
             if log.agent in new_agents:
-                tail = SOURCES[log.agent].tail(log)
+                tail = tail_of(log, self._report)
                 while_starting = started_ms <= tail.last_ms < started_ms + STARTING_MS
                 last_ms[log.name] = max(started_ms - 1 if while_starting else tail.last_ms, last_ms.get(log.name, 0))
                 if not while_starting and (tail.between_turns or tail.last_ms < started_ms - MAY_RUN_MS):

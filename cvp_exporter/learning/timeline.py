@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 
 from cvp_exporter import events as ev
@@ -45,6 +46,8 @@ class Timeline:
         self.touched: set[Session] = set()  # whose state or forecast has changed; the caller may clear it
         self.running = self.forecasting = 0  # open turns, and those of them that are forecast
         self.observer = observer
+        # Work for one session that no event of its own asks for runs within this.
+        self.guard: Callable[[Session], AbstractContextManager[None]] = lambda session: nullcontext()
         self.lengths = lengths or CallLengths()
         self.family = Family(self.lengths)
         self._forecaster, self._context, self._served = forecaster, context, served
@@ -130,7 +133,8 @@ class Timeline:
                 continue
             # Whether a turn at rest was still running shows only when its next row comes.
             if (track := session.track) is not None and not track.turn.at_rest:
-                self._beat(session, track, beat)
+                with self.guard(session):
+                    self._beat(session, track, beat)
 
     def preview(self, session: Session) -> None:
         """Bring the standing forecast up to the last event, without changing what any tick will give."""

@@ -67,6 +67,11 @@ class Announcer:
     def awaits_wake(self) -> bool:
         return any(not self.subagents(work.info) for work in self.holding.values())
 
+    def expect_subagent(self, info: SessionInfo, now_ms: int) -> None:
+        """Its log may reach the disk only after the turn's ending."""
+        if (work := self._works.get(info.key)) is not None:
+            work.subagent_seen_ms = now_ms
+
     def is_busy(self, info: SessionInfo) -> bool:
         return info.key in self._works
 

@@ -16,9 +16,8 @@ from cvp_exporter.live.lessons import Lessons, record_of
 from cvp_exporter.live.newness import Newness
 from cvp_exporter.offline.archive import Archive
 from cvp_exporter.offline.play import play
-from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.catalog import Catalog
-from cvp_exporter.sources.faults import fault
+from cvp_exporter.sources.faults import fault, tail_of
 from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
@@ -103,7 +102,7 @@ class CatchUp(Observer):
         """Bring into the heap `newest` the unlearned turns that are among the latest of all, with their uids."""
         tails = []
         for each in logs:
-            tails.append((SOURCES[each.agent].tail(each).last_ms, each))
+            tails.append((tail_of(each, self._report).last_ms, each))
             yield
         chosen: set[str] = set()
         for last_ms, each in sorted(tails, key=lambda tail: -tail[0]):

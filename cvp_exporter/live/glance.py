@@ -17,7 +17,7 @@ class Glance:
     def step(self) -> Snapshot:
         """Look at the logs now."""
         self._look()
-        if self._watch.tracker.followers.doubting:
+        if self._watch.followers.doubting:
             time.sleep(CONFIRM_MS / 1000)
             self._look()
         self._health.show_learning()
@@ -28,5 +28,5 @@ class Glance:
         watch.poll_at_ms = 0
         while not watch.look()[1] and watch.poll_at_ms == 0:
             pass
-        while watch.tracker.followers.unread:
+        while watch.followers.unread:
             watch.look()

@@ -4,11 +4,12 @@ from collections.abc import Hashable
 
 from cvp_exporter.clock import Clock
 from cvp_exporter.store.marks import Sleeps, TurnMarks
-from cvp_exporter.turns.clock import JITTER_MS, MIN_SLEEP_MS
+from cvp_exporter.turns.clock import JITTER_MS, MIN_SLEEP_MS, slept_ms
 from cvp_exporter.turns.state import Turn
 
 MAX_AGE_MS = 24 * 3_600_000  # no writer's clock is further behind ours: older rows are being copied in
 SLACK_MS = 60_000
+LATE_ROW_MS = 30_000  # a row that comes later than this after its stamp was stamped by another clock
 MAX_OPEN_TURNS = 10_000
 
 
@@ -40,6 +41,18 @@ class Newness:
             self._started_ms = min(self._started_ms, before_ms + step_ms, self._wall_ms)
             if step_ms >= MIN_SLEEP_MS:
                 self._sleeps.add(before_ms, before_ms + step_ms)
+
+    def offset_by_stamp(self, turn: Turn) -> int:
+        """Of the steady clock over a turn's, where only its last stamp says how long it has been silent."""
+        offset_ms = self.lead_ms - turn.shift_ms + slept_ms(turn, self._wall_ms, self._sleeps)
+        lag_ms = self._clock.steady_ms() - turn.last_ms
+        return offset_ms if lag_ms - offset_ms >= -JITTER_MS else lag_ms
+
+    def offset_of_fresh(self, turn: Turn, standing_ms: int) -> int:
+        """The same for a turn whose last row has just come, so that its silence starts now whatever the stamp."""
+        lag_ms = self._clock.steady_ms() - turn.last_ms
+        offsets = self.lead_ms - turn.shift_ms, standing_ms
+        return next((each for each in offsets if -JITTER_MS <= lag_ms - each <= LATE_ROW_MS), lag_ms)
 
     def is_recent(self, stamp_ms: int) -> bool:
         """What was on disk at the start and bears a later stamp was written by a clock that was ahead."""

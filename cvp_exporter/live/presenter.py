@@ -86,8 +86,11 @@ class Presenter:
         if (shown := self._shown.get(session.info.key)) is not None and shown.session is session:
             shown.away_since_ms = shown.away_since_ms or self._clock.steady_ms()
 
-    def changed(self, session: Session) -> None:
-        self._changed.add(session.info.key)
+    def changed(self, turn: Turn) -> None:
+        """An open turn has been read further."""
+        self._changed.add(key := turn.session.key)
+        if (ending := self._endings.get(key)) is not None and not ending.announced and ending.uid != turn.uid:
+            del self._endings[key]
 
     def ended(self, turn: Turn, record: TurnRecord, announce: bool) -> None:
         info, title = turn.session, self._title(turn)
@@ -106,7 +109,7 @@ class Presenter:
             self.announcer.forget(info, turn.uid)
 
     def review(self) -> None:
-        """Once a second: give up on turns whose files stay away, and find parents whose subagents still work."""
+        """Once a second: give up on turns whose files stay away."""
         now_ms = self._clock.steady_ms()
         for key, shown in list(self._shown.items()):
             if shown.away_since_ms is not None and now_ms - shown.away_since_ms >= AWAY_MS:
@@ -116,7 +119,6 @@ class Presenter:
                 if shown.session.track is not shown.track:
                     del self._shown[key]
                     self.announcer.forget(shown.session.info, shown.track.turn.uid)
-        self.find_delegating()
 
     def find_delegating(self) -> None:
         """An ending from before our start was held then too, if its subagents are at work."""
@@ -135,13 +137,15 @@ class Presenter:
         changed, self._changed = self._changed | {each.info.key for each in timeline.touched}, set()
         timeline.touched.clear()
         for key in changed & self._shown.keys():
-            timeline.preview(self._shown[key].session)
+            with timeline.guard(session := self._shown[key].session):
+                timeline.preview(session)
         self._forecaster.flush()
         self.announcer.release_endings(now_ms)
         delegating = {key for key, work in self.announcer.holding.items() if work.delegated}
         for key in changed | delegating | self._delegating:
             if (shown := self._shown.get(key)) is not None:
-                self._show(shown, now_ms)
+                with timeline.guard(shown.session):
+                    self._show(shown, now_ms)
             elif key in delegating and key in self._endings:
                 self._show_delegating(self._endings[key], now_ms)
             else:

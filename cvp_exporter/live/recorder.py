@@ -1,6 +1,5 @@
 """Take down what running turns finish: in the metrics, the history and the learner."""
 
-from collections.abc import Iterable
 
 from cvp_exporter.learning.outcome import Outcome, Unscored
 from cvp_exporter.live.counts import Counts
@@ -20,9 +19,6 @@ class Recorder:
         self.counts = Counts(metrics, newness)
         self.behind: set[str] = set()  # places
         self._metrics, self._history, self._lessons = metrics, history, lessons
-
-    def found_history(self, places: Iterable[str]) -> None:
-        self.behind.update(places)
 
     def expect(self, turn: Turn) -> None:
         self._metrics.expect(turn)

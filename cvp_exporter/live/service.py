@@ -84,7 +84,7 @@ class Service:
             self._keep_house()
         if polled or not (more or self._state.writes.failing):
             self._save()
-        return more or bool(watch.tracker.followers.unread)
+        return more or bool(watch.followers.unread)
 
     def close(self) -> None:
         """Send what has been logged by now, if the backend is quick, and save."""
@@ -93,7 +93,8 @@ class Service:
         if self._watcher is not None:
             self._watcher.stop()
         self._restore_state()
-        dispatch.followers.notice(self.watch.catalog.poll(self.watch.tracker.live_places()))
+        self.watch.poll_at_ms = 0
+        dispatch.followers.notice(self.watch.look(self._touched)[0])
         dispatch.finish(deadline_s)
         self._save()
         if dispatch.waiting_spans or dispatch.followers.unread:

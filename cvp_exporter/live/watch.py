@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from cvp_exporter.clock import Clock
 from cvp_exporter.live.board import Board
+from cvp_exporter.live.intake import Intake
 from cvp_exporter.live.newness import Newness
 from cvp_exporter.live.presenter import Presenter
+from cvp_exporter.live.recorder import Recorder
 from cvp_exporter.live.tracker import Tracker
 from cvp_exporter.sources.catalog import Catalog
 from cvp_exporter.sources.endings import Endings
@@ -26,20 +28,23 @@ class Watch:
         catalog: Catalog,
         endings: Endings,
         newness: Newness,
+        intake: Intake,
         tracker: Tracker,
+        recorder: Recorder,
         presenter: Presenter,
         board: Board,
         clock: Clock,
     ) -> None:
-        self.catalog, self.tracker, self.board = catalog, tracker, board
+        self.catalog, self.followers, self.board = catalog, intake.followers, board
+        self._intake, self._tracker, self._recorder = intake, tracker, recorder
         self._endings, self._newness, self._presenter, self._clock = endings, newness, presenter, clock
         self._polled_ms = self.poll_at_ms = clock.steady_ms()
-        tracker.notice(catalog.logs)
+        intake.notice(catalog.logs)
 
     def follow_latest(self) -> None:
         """Also read the sessions that changed last, to show how they ended."""
         logs = self.catalog.logs
-        self.tracker.followers.notice(heapq.nlargest(LATEST_SESSIONS, logs, key=lambda place: logs[place].mtime_ns))
+        self.followers.notice(heapq.nlargest(LATEST_SESSIONS, logs, key=lambda place: logs[place].mtime_ns))
 
     def look(self, touched: Iterable[str] = (), watched: bool = False) -> tuple[set[str], bool]:
         """One round, given the paths of file events, and whether every change raises one.
@@ -48,17 +53,17 @@ class Watch:
         """
         self._newness.read_clock()
         self.board.beat_s = time.monotonic()
-        now_ms, tracker = self._clock.steady_ms(), self.tracker
+        now_ms, tracker = self._clock.steady_ms(), self._tracker
         changed = self.catalog.touch(touched)
         if polling := now_ms >= self.poll_at_ms and self.board.ready:
             self._polled_ms, self.poll_at_ms = now_ms, now_ms + POLL_MS
             self._endings.look_again()
             changed |= self.catalog.poll(tracker.live_places(), watched=watched)
-        tracker.notice(changed)
-        tracker.read(time.monotonic() + READ_S)
+        self._recorder.behind.update(self._intake.notice(changed))
+        self._intake.read(time.monotonic() + READ_S)
         if polling:
             tracker.review()
-        if tracker.followers.doubting or self._presenter.announcer.awaits_wake:
+        if self.followers.doubting or self._presenter.announcer.awaits_wake:
             self.poll_soon()
         self._presenter.publish(self._polled_ms - SETTLE_MS)
         if not self.board.ready and not self._newness.starting:

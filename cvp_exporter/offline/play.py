@@ -1,6 +1,7 @@
 """Run stored logs through the timeline in event time."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from cvp_exporter.events import Event, SessionInfo
 from cvp_exporter.learning.sessions import Session
@@ -25,40 +26,45 @@ def play(
     Afterwards `timeline.running` is the number of turns that their logs left open.
     """
     sessions = list(sessions)
-    paths = {id(info): log.path for info, log in sessions}
-    return play_events(
-        timeline, merged(sessions, report), wanted, lambda info, error: report(fault(paths[id(info)], error))
-    )
+    paths = {info: log.path for info, log in sessions}
+
+    @contextmanager
+    def guard(session: Session) -> Iterator[None]:
+        try:
+            yield
+        except OSError:  # such as an observer's full disk
+            raise
+        except Exception as error:
+            report(fault(paths[session.info], error))
+            timeline.drop(session)
+            session.log_ends_ms = 0
+
+    timeline.guard = guard
+    return play_events(timeline, merged(sessions, report), wanted)
 
 
 def play_events(
     timeline: Timeline,
     events: Iterable[tuple[SessionInfo, Event | None]],
     wanted: Callable[[Turn], bool] = lambda turn: True,
-    on_fault: Callable[[SessionInfo, Exception], None] | None = None,
 ) -> Iterator[int]:
-    """None follows a session's last event. With `on_fault`, an exception costs only the rest of its session."""
+    """None follows a session's last event."""
     following: dict[int, Session] = {}
-    faulty: set[int] = set()
     done = 0
     for index, (info, event) in enumerate(events):
         if (session := following.get(id(info))) is None:
             session = following[id(info)] = timeline.open(info)
-        if event is not None:
-            timeline.advance(event.time_ms)
         try:
             if event is None:
                 del following[id(info)]
                 done += 1
                 _end_log(session)
-            elif id(info) not in faulty:
+            elif session.log_ends_ms:
+                timeline.advance(event.time_ms)
                 timeline.apply(session, event, wanted)
-        except Exception as error:
-            if on_fault is None or isinstance(error, OSError):  # such as an observer's full disk
+        except Exception:
+            with timeline.guard(session):  # entered only now, since that costs as much as an event
                 raise
-            on_fault(info, error)
-            faulty.add(id(info))
-            timeline.drop(session)
         if not index % EVENTS_PER_SLICE:
             timeline.touched.clear()
             yield done

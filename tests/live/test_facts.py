@@ -251,3 +251,16 @@ def test_a_fault_of_ours_costs_one_session(rig, monkeypatch, caplog):
     rig.at(Log(rig.home).whole_turn().now_ms).at(bad.whole_turn().now_ms).wait(3)
     assert (rig.turns(), len(rig.learner.examples)) == ([(1, "completed")], 1)
     assert rig.scrape()("cvp_log_errors_total", kind="internal") == caplog.text.count("ZeroDivisionError") == 2
+
+
+def test_a_fault_in_one_turns_forecast_costs_that_session(rig, monkeypatch):
+    rig.start()
+    Log(rig.home, "bad").start(), Log(rig.home).start()
+    ask = rig.wait(1).learner.forecaster.ask
+    monkeypatch.setattr(
+        rig.learner.forecaster,
+        "ask",
+        lambda track, *more, **named: 1 / 0 if track.turn.session.id == "bad" else ask(track, *more, **named),
+    )
+    assert (rig.wait(9).view("bad").phase, bool(rig.view().forecast)) == ("lost", True)
+    assert rig.scrape()("cvp_log_errors_total", kind="internal") == 1

@@ -206,5 +206,5 @@ def test_a_restart_takes_a_large_log_up_at_its_running_turn(rig, monkeypatch, ag
     (before,) = rig.board.live_turns()
     (after,) = rig.stop().start().board.live_turns()
     assert (after.turn, after.steps, after.tokens, after.model) == (6, before.steps, before.tokens, before.model)
-    (followed,) = rig.service.watch.tracker.followers.following.values()
+    (followed,) = rig.service.watch.followers.following.values()
     assert followed.reading.fold.ended is None, "the earlier turns were not read"

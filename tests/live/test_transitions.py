@@ -118,3 +118,26 @@ def test_the_feed_resumes_from_an_id_even_across_a_restart():
     assert before.after(first) == rest == [(first + 1, "b"), (first + 2, "c")]
     assert before.after(before.last_id) == []
     assert [name for _, name in after.after(before.last_id)] == ["A", "B", "C"]
+
+
+def test_an_ending_waits_for_a_subagent_whose_log_comes_late(rig):
+    rig.start()
+    parent = (
+        Log(rig.home).start().reply().call("subagent").result(0, "started subagent child").next_step().reply(0).end()
+    )
+    rig.at(parent.now_ms)
+    subagent(rig, parent).start()
+    assert (rig.wait(5).view().phase, rig.kinds("s1")) == ("delegating", ["started"])
+
+
+def test_a_restart_beside_a_foreground_subagent_ends_nothing(rig):
+    rig.start()
+    parent = Log(rig.home).whole_turn().start().reply().call("workflow")
+    rig.at(subagent(rig, parent, "a-child").start().now_ms).stop().start(at=parent.now_ms + 1000)
+    assert (rig.wait(3).kinds(), rig.view().phase) == ([], "tool")
+
+
+def test_stopping_tells_what_was_just_logged(rig):
+    rig.start()
+    Log(rig.home).whole_turn()
+    assert rig.stop().kinds() == ["started", "ended"]
