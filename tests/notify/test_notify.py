@@ -1,7 +1,9 @@
 import json
+import logging
 import shlex
 import threading
 import time
+from logging.handlers import BufferingHandler
 
 import pytest
 
@@ -38,6 +40,15 @@ class Inbox(Local):
     @property
     def titles(self):
         return [each["title"] for each in self.received]
+
+
+@pytest.fixture
+def logged():
+    """What reaches the root logger, and so the user. `caplog` would also listen to loggers that are kept from it."""
+    handler = BufferingHandler(1000)
+    logging.getLogger().addHandler(handler)
+    yield lambda: [record.getMessage() for record in handler.buffer]
+    logging.getLogger().removeHandler(handler)
 
 
 def transition(kind="ended", **changes):
@@ -118,7 +129,7 @@ def test_work_that_goes_on_in_a_subagent_is_announced_at_its_end(rig):
     assert len(inbox.received) == 1
 
 
-def test_a_slow_or_failing_target_holds_up_nothing_and_keeps_its_secret(caplog, monkeypatch):
+def test_a_slow_or_failing_target_holds_up_nothing_and_keeps_its_secret(logged, monkeypatch):
     monkeypatch.setattr(announcer, "FAREWELL_S", 0.3)
     feed, gate = Feed(T0), threading.Event()
     with Inbox(gate=gate) as slow, Inbox(500) as failing, Inbox() as good:
@@ -126,7 +137,7 @@ def test_a_slow_or_failing_target_holds_up_nothing_and_keeps_its_secret(caplog, 
         with announcing(feed, NotifySettings(urls, "exit 7 # SECRET")):
             feed.publish(transition(cost_usd=1.5))
             feed.publish(transition("stalled"))
-            until(lambda: len(good.received) == 2 == len(failing.received) and len(caplog.records) == 6, 5)
+            until(lambda: len(good.received) == 2 == len(failing.received) and len(logged()) == 6, 5)
         assert len(slow.received) == 1
         gate.set()
         until(lambda: len(slow.received) == 2)
@@ -139,7 +150,7 @@ def test_a_slow_or_failing_target_holds_up_nothing_and_keeps_its_secret(caplog, 
         "A notification to --notify URL number 3 (JSON) failed: it could not be reached in time.",
         "A notification to --notify-command failed: it exited with status 7.",
         "Stopping before --notify URL number 1 (JSON) has taken all its notifications.",
-    } == set(caplog.messages)
+    } == set(logged())
 
 
 def test_a_command_gets_names_as_data(tmp_path):
@@ -170,7 +181,7 @@ def test_a_test_tells_how_each_target_did():
     assert inbox.titles == ["cvp-exporter: test"]
 
 
-def test_a_bad_url_is_refused_without_being_shown(caplog):
+def test_a_bad_url_is_refused_without_being_shown(logged):
     with pytest.raises(UserError, match="URL number 1 cannot be used") as refusal:
         send_test(NotifySettings(["slak://SECRET"]))
-    assert "SECRET" not in str(refusal.value) + caplog.text
+    assert "SECRET" not in str(refusal.value) + str(logged())

@@ -63,6 +63,10 @@ class Duration(Part):
     nanos: Count = 0
 
 
+class ThreadSettings(Part):
+    service_tier: str | None = None
+
+
 class Item(Part):
     """Something that has ended: the `item` of a newer row, or the whole payload of an older one."""
 
@@ -107,6 +111,7 @@ class Payload(Item):
     model: str | None = None
     approval_policy: Any = None
     approvals_reviewer: str | None = None
+    thread_settings: ThreadSettings | None = None
     item: Item | None = None
     started_at_ms: TimeMs | None = None
     completed_at_ms: TimeMs | None = None

@@ -9,6 +9,7 @@ from cvp_exporter.sources.codex.parsing import text_of
 from cvp_exporter.sources.codex.rows import NOTHING, Item, Payload
 
 ACTIVITY_MS = 5000  # parts of an answer give a sign of life at most this often
+PRICED_TIERS = ("priority", "fast", "flex", "ultrafast")
 MIN_WAIT_MS = 1500  # a command's own duration leaves out its start-up, so less than this is no sign of a wait
 
 _TEXT_CHARS = {ev.Detail.FACTS: 0, ev.Detail.WORDS: ev.EXCERPT_CHARS, ev.Detail.CONTENT: ev.CAPTURE_CHARS}
@@ -17,9 +18,13 @@ _TEXT_CHARS = {ev.Detail.FACTS: 0, ev.Detail.WORDS: ev.EXCERPT_CHARS, ev.Detail.
 class Settings(Struct, array_like=True):
     provider: str = ""
     model: str = ""
+    tier: str = ""  # of service, where it changes the price
     asks: bool = False  # a person may be asked to approve a command
 
     def update(self, context: Payload) -> None:
+        if (thread := context.thread_settings) is not None:
+            self.tier = next((tier for tier in PRICED_TIERS if tier == thread.service_tier), "")
+            return
         self.model = names.clean(context.model or self.model)
         self.asks = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
 
@@ -203,7 +208,7 @@ class Steps:
                 step.calls,
                 "",
                 step.thinking,
-                "answer",
+                f"{step.number}@{step.start_ms}",
                 step.answer_ms if step.answer_ms != time_ms else None,
             )
         )

@@ -74,8 +74,8 @@ class Translator:
     def inherit(self, row: Row) -> None:
         """Of a copied row, only totals and settings matter."""
         if row.payload.info is not None:
-            self.memory.meter.count(row.payload.info)
-        elif row.type == "turn_context":
+            self.memory.meter.count(row.payload.info, "")
+        elif row.type == "turn_context" or row.payload.thread_settings is not None:
             self.memory.settings.update(row.payload)
 
     def _begin(self, time_ms: int) -> None:
@@ -162,6 +162,11 @@ class Translator:
             self.events.append(memory.settings.selected(time_ms))
         elif memory.stage is _ANNOUNCED and not self._held:
             self._begin(time_ms)
+
+    @reads("thread_settings_applied")
+    def _thread_settings(self, row: Row, time_ms: int) -> None:
+        if row.payload.thread_settings is not None:
+            self.memory.settings.update(row.payload)
 
     @reads("user_message")
     def _user_message(self, row: Row, time_ms: int) -> None:
@@ -256,12 +261,14 @@ class Translator:
         payload, step = row.payload, self.steps.step
         answered = step is not None and step.answer_ms is not None and not step.billed
         if payload.usage is not None and (answered or payload.response_id not in self._responses):
-            self._bill(self.memory.meter.record(payload.usage), time_ms, names.clean(payload.model or ""))
+            usage = self.memory.meter.record(payload.usage, self.memory.settings.tier)
+            self._bill(usage, time_ms, names.clean(payload.model or ""))
             self._responses.update([payload.response_id] if payload.response_id else [])
 
     @reads("token_count")
     def _count(self, row: Row, time_ms: int) -> None:
-        if (info := row.payload.info) is not None and (usage := self.memory.meter.count(info)) is not None:
+        info, memory = row.payload.info, self.memory
+        if info is not None and (usage := memory.meter.count(info, memory.settings.tier)) is not None:
             self._bill(usage, time_ms, "")
 
     def _bill(self, usage: ev.Usage, time_ms: int, model: str) -> None:

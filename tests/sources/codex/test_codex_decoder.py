@@ -79,6 +79,12 @@ def test_totals_that_repeat_jump_or_fall_count_only_the_last_answer(tmp_path):
     assert totals(folded(log.path))["input_tokens"] == 43_210
 
 
+def test_the_service_tier_holds_until_it_is_changed(tmp_path):
+    log = Rollout(tmp_path).event(0, "thread_settings_applied", thread_settings={"service_tier": "priority"})
+    log.start(1).finish(2).start(3).finish(4).event(5, "thread_settings_applied", thread_settings={}).start(6).finish(7)
+    assert [step.reply.usage.tier for step in folded(log.path).of(Step)] == ["priority", "priority", ""]
+
+
 def test_a_provider_without_usage_still_gives_steps(tmp_path):
     log = Rollout(tmp_path).start(0).call(100).output(200).call(300).output(400).say(500)
     result = folded(log.event(501, "task_complete", last_agent_message="Done.").path)

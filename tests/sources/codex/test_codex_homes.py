@@ -38,6 +38,16 @@ def test_the_second_file_of_a_reverted_thread_is_no_copy(tmp_path):
     assert first.id == second.id
 
 
+def test_live_counters_hold_every_answer_once(rig):
+    log = Rollout(rig.home)
+    rig.start(T0)
+    for at_ms, write in enumerate([log.start, log.call, log.output, log.count, log.call, log.output, log.count], 1):
+        write(at_ms * 1000)
+        rig.wait(1)
+    log.finish(8000)
+    assert rig.wait(5).scrape()("cvp_tokens_total", agent="codex") == 300
+
+
 def test_archiving_announces_and_sends_nothing_again(rig):
     log = Rollout(rig.home)
     rig.start(T0)
