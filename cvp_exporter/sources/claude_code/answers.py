@@ -65,26 +65,18 @@ class Answers:
             self._made_up(row, stamp_ms)
             return
         cursor, work = self._cursor, self._cursor.work
-        usage = message.usage.usage() if message.usage is not None else None
-        key, reply = (message.id or row.uuid, row.request_id), work.reply
-        if reply is not None and key == work.message and (row.request_id or not self._reuses_id(reply, usage)):
-            if cursor.place.is_open and not work.awaits_reply:
-                if usage is None or (reply.usage is not None and reply.usage.output > usage.output):
-                    usage = reply.usage
-                self._grow(reply, row, message, usage, cursor.at(stamp_ms), stamp_ms)
-                return
-            work.counted.setdefault(key, reply.usage.output if reply.usage else 0)
-        elif reply is not None and key != work.message:
-            work.counted.setdefault(work.message, reply.usage.output if reply.usage else 0)
-        if key in work.counted:
-            self._stray(key, row, message, usage, stamp_ms)
-            return
-        if not cursor.place.is_open:
-            cursor.wake(stamp_ms, row.uuid)
-            work = cursor.work
-        now_ms = self._attempt_ends(stamp_ms)
-        work.awaits_reply, work.message = False, key
-        self._grow(_NO_REPLY, row, message, usage, now_ms, stamp_ms)
+        key = message.id or row.uuid, row.request_id
+        if key not in work.counted or (row.request_id is None and self._reuses_id(key, message)):
+            if not cursor.place.is_open:
+                cursor.wake(stamp_ms, row.uuid)
+                work = cursor.work
+            now_ms = self._attempt_ends(stamp_ms)
+            work.awaits_reply, work.message, work.tokens = False, key, None
+            self._grow(_NO_REPLY, message, now_ms, stamp_ms)
+        elif key == work.message and work.reply is not None and cursor.place.is_open and not work.awaits_reply:
+            self._grow(work.reply, message, cursor.at(stamp_ms), stamp_ms)
+        else:
+            self._stray(key, row, message, stamp_ms)
 
     def subagent_row(self, agent_id: str, message: rows.InnerMessage, stamp_ms: int) -> None:
         """Of a subagent that has no log of its own."""
@@ -94,12 +86,14 @@ class Answers:
         elif message.model != SYNTHETIC:
             self._aside(message.id, message.usage.usage(), message.model, stamp_ms, agents_ms.get(agent_id))
 
-    def _reuses_id(self, reply: ev.Replied, usage: ev.Usage | None) -> bool:
+    def _reuses_id(self, key: MessageKey, message: Message) -> bool:
         """Some gateways give all answers one id. Others correct the input's size in an answer's last row."""
         work = self._cursor.work
-        if work.awaits_reply or not work.is_whole or usage is None or reply.usage is None:
-            return work.awaits_reply
-        return usage.input != reply.usage.input
+        if key != work.message:
+            return False
+        if work.is_whole and work.tokens is not None and message.usage is not None and not work.awaits_reply:
+            return message.usage.usage().input != work.tokens.usage().input
+        return work.awaits_reply
 
     def _attempt_ends(self, stamp_ms: int) -> int:
         """Supplies the starts that this version does not log, and gives the time."""
@@ -112,9 +106,7 @@ class Answers:
         work.retry_at_ms = place.unasked_since_ms = 0
         return cursor.at(stamp_ms, place.now_ms)
 
-    def _grow(
-        self, so_far: ev.Replied, row: Row, message: Message, usage: ev.Usage | None, now_ms: int, stamp_ms: int
-    ) -> None:
+    def _grow(self, so_far: ev.Replied, message: Message, now_ms: int, stamp_ms: int) -> None:
         cursor, limit = self._cursor, self._text_chars
         place, work = cursor.place, cursor.work
         text, chars, thinking, requested = so_far.text, so_far.text_chars, so_far.thinking, so_far.requested_calls
@@ -133,6 +125,12 @@ class Answers:
             finish: str | None = "tool_call"
         else:
             finish = "length" if stop in CUT_ANSWERS else LAST_ANSWERS.get(stop) if kind == "text" else None
+        usage, tokens = so_far.usage, message.usage
+        if tokens == work.tokens or (tokens and usage and (tokens.output_tokens or 0) < usage.output):
+            tokens = None  # nothing new
+        if tokens is not None:
+            usage, work.tokens = tokens.usage(), tokens
+        work.counted[work.message] = usage.output if usage is not None else 0
         model, message_id = clean(message.model), so_far.id or call_id(work.message[0])
         work.reply = reply = ev.Replied(
             now_ms,
@@ -151,10 +149,8 @@ class Answers:
         )
         work.is_whole = stop is not None
         cursor.emit(reply)
-        if usage is not None and row.request_id:
-            place.last_request = work.message, usage.output
-        if message.usage is not None and len(message.usage.iterations or ()) > 1:
-            self._advised(message_id, message.usage.iterations or [], stamp_ms)
+        if tokens is not None and tokens.iterations and len(tokens.iterations) > 1:
+            self._advised(message_id, tokens.iterations, stamp_ms)
         if requested:
             place.at_rest = False
             self._tools.start(blocks, stamp_ms)
@@ -164,9 +160,10 @@ class Answers:
             place.at_rest = True
             cursor.emit(ev.Rested(now_ms))
 
-    def _stray(self, key: MessageKey, row: Row, message: Message, usage: ev.Usage | None, stamp_ms: int) -> None:
+    def _stray(self, key: MessageKey, row: Row, message: Message, stamp_ms: int) -> None:
         """A block of a message whose step is over: it follows the turn's end, or two processes share the session."""
         cursor, blocks = self._cursor, rows.blocks_of(message.content)
+        usage = message.usage.usage() if message.usage is not None else None
         if usage is not None and usage.output > (counted := cursor.work.counted[key]):
             cursor.work.counted[key] = usage.output
             self._aside(f"{message.id}+{counted}", _growth(usage, counted), message.model, stamp_ms)

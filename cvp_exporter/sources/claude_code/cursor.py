@@ -4,6 +4,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from cvp_exporter import events as ev
+from cvp_exporter.sources.claude_code.rows import Tokens
 from cvp_exporter.sources.names import clean
 
 DISORDER_MS = 1000  # rows are stamped when they are made, and written a little later
@@ -53,9 +54,10 @@ class Work(Struct, gc=False):
     retry_at_ms: int = 0
     reply: ev.Replied | None = None  # the latest message, as far as it has come
     message: MessageKey = ("", None)
+    tokens: Tokens | None = None  # its usage, as logged
     is_whole: bool = False  # it has given a stop reason
     rows: set[str] = set()
-    counted: dict[MessageKey, int] = {}  # the output tokens of earlier messages
+    counted: dict[MessageKey, int] = {}  # each message's output tokens
     asides: dict[str, tuple[int, int]] = {}  # step and output tokens
     agents_ms: dict[str, int] = {}  # each subagent's last result or prompt
     calls: dict[str, Call] = {}
@@ -68,6 +70,11 @@ class Cursor:
         self.events: list[ev.Event] = []
         self.emit = self.events.append
         self.place, self.work = Place(), Work()
+
+    def hand_on(self) -> Place:
+        if (key := self.work.message)[1] is not None:
+            self.place.last_request = key, self.work.counted[key]
+        return self.place
 
     def take_up(self, place: Place) -> None:
         self.place, self.work = place, Work()
@@ -83,7 +90,7 @@ class Cursor:
 
     def start_turn(self, stamp_ms: int, uuid: str) -> None:
         self.close()
-        place, self.work = self.place, Work(rows={uuid})
+        place, self.work = self.hand_on(), Work(rows={uuid})
         if place.last_request is not None:  # a second process on the session can prompt in the middle of an answer
             self.work.counted.update([place.last_request])
         place.turn, place.is_open, place.cue = place.turn + 1, True, None

@@ -52,10 +52,9 @@ class ClaudeCodeDecoder:
         self._conversation = Conversation(detail, self._has_own_log)
 
     def decode(self, lines: bytes) -> list[ev.Event]:
-        stream = io.BytesIO(lines)
-        if self._head is None and not self._find_head(stream):
+        if self._head is None and not (lines := self._from_head(lines)):
             return []
-        parsed = self._parse(stream, lines)
+        parsed = self._parse(lines)
         if self._early:
             parsed[:0] = self._early
             self._early.clear()
@@ -64,7 +63,7 @@ class ClaudeCodeDecoder:
     def memory(self) -> bytes | None:
         if self._head is None or self._conversation.tools.has_open_plan_call():
             return None
-        return msgpack.encode(self._conversation.cursor.place)
+        return msgpack.encode(self._conversation.cursor.hand_on())
 
     def recall(self, memory: bytes) -> None:
         self._conversation.cursor.take_up(msgpack.decode(memory, type=Place))
@@ -73,20 +72,19 @@ class ClaudeCodeDecoder:
         """A replayed answer may get a new row. Without a request's id, though, a message's may be a constant."""
         return row.uuid in self._copied or bool(row.request_id and row.message and row.message.id in self._copied)
 
-    def _find_head(self, stream: io.BytesIO) -> bool:
-        """Leaves the stream at the head's row."""
-        for line in stream:
+    def _from_head(self, lines: bytes) -> bytes:
+        """The lines from the head's on, if it is among them."""
+        for line in (stream := io.BytesIO(lines)):
             if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 self.refused = True
                 self._problem(ProblemKind.BAD_HEADER, "this is not a Claude Code transcript in UTF-8")
             if self.refused:
                 break
             if (head := self._finder.look_at(line)) is not None:
-                stream.seek(-len(line), os.SEEK_CUR)
                 self._introduce(head, self._finder.row)
-                return True
-            self._early += self._parse(io.BytesIO(line), line)
-        return False
+                return line + stream.read()
+            self._early += self._parse(line)
+        return b""
 
     def _introduce(self, head: Head, row: rows.Identity) -> None:
         meta = _Meta() if head.parent_id is None else self._read_meta(head)
@@ -120,19 +118,16 @@ class ClaudeCodeDecoder:
             self._own_logs[agent_id] = any(os.path.isfile(os.path.join(place, name)) for place in places)
         return self._own_logs[agent_id]
 
-    def _parse(self, stream: io.BytesIO, lines: bytes) -> list[rows.Row]:
-        parsed: list[rows.Row] = []
-        while True:
-            try:
-                parsed.extend(map(rows.decode_row, stream))  # what it has taken stays when it fails
-                return parsed
-            except BAD_JSON:
-                end = stream.tell()
-                if line := lines[lines.rfind(b"\n", 0, end - 1) + 1 : end].strip():
-                    parsed += self._look_closer(line)
+    def _parse(self, lines: bytes) -> list[rows.Row]:
+        try:
+            return rows.decode_rows(lines)
+        except BAD_JSON:
+            return [row for line in io.BytesIO(lines) for row in self._look_closer(line)]
 
     def _look_closer(self, line: bytes) -> list[rows.Row]:
-        """At a row that has an odd value, is cut in mid-character, or is broken."""
+        """At a line that may have an odd value, be cut in mid-character, or be broken."""
+        with suppress(*BAD_JSON):
+            return rows.decode_rows(line)
         try:
             return [salvage(rows.mended(line), rows.Row)]
         except RecursionError:

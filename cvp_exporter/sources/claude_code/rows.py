@@ -222,4 +222,4 @@ def mended(line: bytes) -> bytes:
 
 
 _content: Callable[[Raw], str | list[Block]] = lenient(cast(Any, str | list[Block]), "")
-decode_row = json.Decoder(Row).decode
+decode_rows = json.Decoder(Row).decode_lines
