@@ -17,19 +17,41 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks import homes, rivals
 from benchmarks.timing import best, report, seconds
 from cvp_exporter.clock import wall_clock
-from cvp_exporter.demo.agent import Agent, frame
+from cvp_exporter.sources.agents import SOURCES
+from cvp_exporter.sources.dsh.writer import frame
 from tests.support.browser import chromium
 from tests.support.programs import Exporter, cvp, until
 from tests.support.sink import Local
 
 
-def run(home: Path, *flags: str, **more: object) -> Exporter:
-    return Exporter("run", home, "--state-dir", home.with_name(f"{home.name}-state"), "--no-rebuild", *flags, **more)
+def run(home: Path, *more: object, **options: object) -> Exporter:
+    """`more` are further homes, and flags."""
+    return Exporter("run", home, *more, "--state-dir", state_of(home), "--no-rebuild", **options)
+
+
+def state_of(home: Path) -> Path:
+    return home.with_name(f"{home.name}-state")
 
 
 def warm(exporter: Exporter) -> Exporter:
     until(lambda: exporter.scrape()("cvp_warming_up") == 0, 300, 0.5)
     return exporter
+
+
+def rested(exporter: Exporter) -> Exporter:
+    """Once it has also added all logs to the history."""
+
+    def is_idle() -> bool:
+        before = cpu_s(exporter)
+        time.sleep(1.5)
+        return cpu_s(exporter) - before < 0.4
+
+    until(lambda: is_idle() and is_idle(), 600, 0)
+    return exporter
+
+
+def three_homes(folder: Path) -> list[Path]:
+    return [homes.history(folder / agent, 3334, 1, agent=agent) for agent in SOURCES]
 
 
 def cpu_s(exporter: Exporter) -> float:
@@ -60,76 +82,72 @@ def latency(folder: Path) -> None:
 
 
 def append_cost(folder: Path) -> None:
-    agent = Agent(Random(2), "project", wall_clock() - 60 * homes.DAY_MS)
-    tenth = homes.body(agent, 1150), agent.turns
-    whole = tenth[0] + homes.body(agent, 9 * 1150), agent.turns
-    for name, steps, earlier in (
-        ("5 steps", 5, (b"", 0)),
-        ("10,000 steps", 10_000, (b"", 0)),
-        ("5 steps", 5, tenth),
-        ("5 steps", 5, whole),
-    ):
-        session = homes.Running(home := folder / f"{steps}-{earlier[1]}", 0, steps, *earlier)
+    for steps, earlier_turns in (5, 0), (10_000, 0), (5, 1150), (5, 11_500):
+        session = homes.Running(home := folder / f"{steps}-{earlier_turns}", 0, steps, earlier_turns)
         began = time.perf_counter()
         with run(home) as exporter:
-            ready_s = time.perf_counter() - began
-            delay_s(warm(exporter), session)
-            until(lambda: exporter.scrape()("cvp_span_export_backlog_logs") == 0, 120, 1.1)
-            time.sleep(1.5)
-            until(lambda: exporter.scrape()("cvp_span_export_backlog_logs") == 0, 120, 1.1)
-            before = cpu_s(exporter)
+            first_s = time.perf_counter() - began
+            delay_s(rested(exporter), session)
+            before = cpu_s(rested(exporter))
             for _ in range(100):
                 session.append_step()
                 time.sleep(0.08)
-            spent_ms = (cpu_s(exporter) - before) * 1000 / 100
-            cost = f"{spent_ms:.1f} ms of CPU; ready in {ready_s:.1f} s, {megabytes(exporter):.0f} MB"
-        report(f"One more step: turn of {name}, log of {rivals.only_zstd(home) / 1e6:,.1f} MB", cost)
+            spent_ms, size = (cpu_s(exporter) - before) * 1000 / 100, megabytes(exporter)
+        began = time.perf_counter()
+        with run(home) as exporter:
+            again_s = time.perf_counter() - began
+            assert exporter.scrape()("cvp_turn_steps") == session.steps
+        report(
+            f"Turn of {steps:,} steps in a log of {rivals.only_zstd(home) / 1e6:,.1f} MB",
+            f"one more step {spent_ms:.1f} ms of CPU; first start {first_s:.1f} s, restart {again_s:.1f} s; {size:.0f} MB",
+        )
 
 
 def start(folder: Path) -> None:
     def ready_s(home: Path, first: bool) -> float:
         if first:
-            shutil.rmtree(home.with_name(f"{home.name}-state"), ignore_errors=True)
+            shutil.rmtree(state_of(home), ignore_errors=True)
         began = time.perf_counter()
-        with run(home) as exporter:
-            took = time.perf_counter() - began
-            if not first:
-                warm(exporter)
-        return took
+        with run(home):
+            return time.perf_counter() - began
 
     (empty := folder / "empty").mkdir()
-    for name, old in ("written over 50 days", True), ("all just copied", False):
-        home = homes.history(folder / name, 10_000, 3, old_files=old)
-        for which, first in ("First start", True), ("Restart", False):
-            times = [(ready_s(empty, first), ready_s(home, first)) for _ in range(5)]
-            bare, full = np.min(times[not first :], axis=0)
-            report(f"{which} to `/readyz`, 10,000 sessions {name}", f"{full:.2f} s: {full / bare:.2f}× an empty home")
+    for agent, old in [("dsh", True), *((agent, False) for agent in SOURCES)]:
+        home = homes.history(folder / "home", 10_000, 1, old_files=old, agent=agent)
+        ratios = []
+        for first in True, False:
+            bare, full = np.min([(ready_s(empty, first), ready_s(home, first)) for _ in range(4)], axis=0)
+            ratios.append(f"{'first' if first else 'restart'} {full:.2f} s, {full / bare:.2f}×")
+        age = "written over 50 days" if old else "all touched today"
+        report(f"Start to `/readyz`, 10,000 {agent} sessions {age}", f"{'; '.join(ratios)} an empty home")
+        shutil.rmtree(home)
 
 
 def idle(folder: Path) -> None:
-    home = homes.history(folder / "dsh", 10_000, 3)
+    home, *others = three_homes(folder)
     dormant = [homes.Running(home, seed) for seed in range(8)]
     for mode, flags in ("file events", []), ("polling", ["--poll"]):
         for session in dormant:
             os.utime(session.path, (time.time() - 3 * 86400,) * 2)
-        with warm(run(home, *flags)) as exporter:
+        with rested(run(home, *others, *flags)) as exporter:
             time.sleep(5)
             before = cpu_s(exporter)
-            time.sleep(45)
-            share = (cpu_s(exporter) - before) / 45
+            time.sleep(60)
+            share = (cpu_s(exporter) - before) / 60
             woken = max(delay_s(exporter, session) for session in dormant)
         report(
-            f"Idle beside 10,000 sessions, {mode}", f"{share:.2%} of a core; a dormant one shows within {woken:.1f} s"
+            f"Idle beside 10,000 sessions of three agents, {mode}",
+            f"{share:.2%} of a core; a dormant one shows within {woken:.1f} s",
         )
 
 
 def crowd(folder: Path) -> None:
-    home = homes.history(folder / "dsh", 10_000, 3)
+    home, *others = all_homes = three_homes(folder)
     for seed in range(1000):
-        homes.Running(home, seed)
+        homes.Running(all_homes[seed % 3], seed, agent=list(SOURCES)[seed % 3])
     with (
         Local(lambda *_: (200, {}, b"")) as sink,
-        warm(run(home, env={"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url})) as exporter,
+        rested(run(home, *others, env={"OTEL_EXPORTER_OTLP_ENDPOINT": sink.url})) as exporter,
     ):
         families = list(text_string_to_metric_families(exporter.get("/metrics")[1]))
         registry = prom.CollectorRegistry()
@@ -154,8 +172,7 @@ def crowd(folder: Path) -> None:
         sizes = [megabytes(exporter)]
         for done in range(0, 100_000, 1000):
             for number in range(done, done + 1000, 20):
-                agent = Agent(Random(number), "project", wall_clock())
-                homes.put(home, agent, _short_turns(agent.now_ms, 20), number)
+                homes.put(home, f"sessions/short/s{number}/session.v4.jsonl.zstd", _short_turns(f"s{number}", 20))
             until(
                 lambda done=done: (
                     f'cvp_turns_total{{reason="completed"}} {done + 1000}.0' in exporter.get("/metrics")[1]
@@ -167,16 +184,18 @@ def crowd(folder: Path) -> None:
                 sizes.append(megabytes(exporter))
         later = ", ".join(f"{size:.0f}" for size in sizes[1:])
         report(
-            "Memory with 10,000 sessions and 1,000 live turns",
+            "Memory with 10,000 sessions of three agents and 1,000 live turns",
             f"{sizes[0]:.0f} MB; after each 25,000 more turns {later}",
         )
 
 
-def _short_turns(start_ms: int, count: int) -> bytes:
-    rows = []
+def _short_turns(session_id: str, count: int) -> bytes:
+    start_ms = wall_clock()
+    rows = [{"type": "session", "version": 4, "id": session_id, "createdAt": start_ms, "cwd": "/home/dev/project"}]
     for turn in range(1, count + 1):
         at, place = start_ms + 20_000 * turn, {"turn": turn, "step": 1}
-        reply = place | {"message": {"content": [{"type": "text", "text": "Done."}]}, "usage": {"inputTokens": 9}}
+        message = {"content": [{"type": "text", "text": "Done."}], "source": {"model": "deepseek-flash"}}
+        reply = place | {"message": message, "usage": {"inputTokens": 9}}
         steps = ("turn/start", 0, place), ("step/start", 0, place), ("assistant/message", 6000 + at % 9000, reply)
         steps += (("turn/end", 6000 + at % 9000, place | {"reason": {"kind": "completed"}}),)
         rows += [
@@ -184,3 +203,6 @@ def _short_turns(start_ms: int, count: int) -> bytes:
             for n, (kind, later, data) in enumerate(steps)
         ]
     return frame(rows)
+
+
+ALL = [latency, append_cost, start, idle, crowd]
