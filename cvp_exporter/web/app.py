@@ -5,18 +5,19 @@ from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from prometheus_client import CollectorRegistry
-from prometheus_client.exposition import choose_encoder
 
 from cvp_exporter.errors import UserError
 from cvp_exporter.live.board import Board
 from cvp_exporter.store.history import History
+from cvp_exporter.telemetry.registry import Registry
+from cvp_exporter.telemetry.scrapes import Scrapes
 from cvp_exporter.turns.fold import Context
 from cvp_exporter.views.wording import PHRASES
 from cvp_exporter.web.access import Access
 from cvp_exporter.web.answers import RETRY_SOON, RefusedError
 from cvp_exporter.web.api import Api
 from cvp_exporter.web.events import STREAMS, Streams
+from cvp_exporter.web.manual import manual_routes
 
 STUCK_S = 60  # without a round of the working loop
 
@@ -37,7 +38,7 @@ def _page_files() -> dict[str, Path]:
 def make_app(
     *,
     board: Board,
-    registry: CollectorRegistry,
+    registry: Registry,
     history: History,
     context: Context,
     access: Access,
@@ -45,8 +46,8 @@ def make_app(
     instance: str,
 ) -> web.Application:
     """`instance` is on every response, so that a client can tell this exporter from another at the same address."""
-    files = _page_files()
-    without_data = {*files, "/healthz", "/readyz"}
+    files, manual, scrapes = _page_files(), manual_routes(), Scrapes(registry)
+    without_data = {*files, *(route.path for route in manual), "/healthz", "/readyz"}
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -65,8 +66,8 @@ def make_app(
         response.headers.update(_HEADERS | {"X-Cvp-Instance": instance})
 
     async def metrics(request: web.Request) -> web.Response:
-        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=encode(registry), headers={"Content-Type": content_type})
+        body, content_type = scrapes.answer(request.headers, request.get_extra_info("peername"))
+        return web.Response(body=body, headers={"Content-Type": content_type})
 
     async def healthz(_: web.Request) -> web.Response:
         stuck = time.monotonic() - board.beat_s > STUCK_S
@@ -86,6 +87,6 @@ def make_app(
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(streams.close)
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
-    app.add_routes([web.get(path, static) for path in files])
+    app.add_routes([*(web.get(path, static) for path in files), *manual])
     app.add_routes([web.get("/api/events", streams.serve, allow_head=False), *Api(board, history).routes()])
     return app
