@@ -26,8 +26,8 @@ def watch(scenario, folder, sink):
             cvp("backfill", home, env=stored.env)
         until(lambda: len(sink.spans) >= len(stored.spans))
         assert (len(sink.spans), identities(sink.spans)) == (len(stored.spans), identities(stored.spans))
-        assert "sessions (" in cvp("doctor", home, "--state-dir", folder / "state").stdout
-        assert "done" in cvp("top", "--once", "--listen", exporter.url[7:]).stdout
+        assert "in format v4) of dsh" in cvp("doctor", home, "--state-dir", folder / "state").stdout
+        assert "completed" in cvp("top", "--once", "--listen", exporter.url[7:]).stdout
         last = exporter.scrape()
         assert last("cvp_log_errors_total") == 0
     assert len({scrape("cvp_turn_remaining_seconds") for scrape, _ in seen}) > 3
