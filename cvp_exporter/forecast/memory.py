@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from math import log1p, nan
+from statistics import fmean
 
 from msgspec import Struct
 
@@ -11,22 +12,32 @@ from cvp_exporter.forecast.words import digest, words_of
 
 MAX_CUES = 6000
 MAX_TURNS = 20  # a cue's mean follows about this many of its latest turns
+AT_ONCE_S = 20
 CUE_CHARS = 200
 SIGNATURE_BITS = 1024  # few, so that dozens of common words share each
 
 _CHANGE_OF_FOLDER = re.compile(r"^\s*cd\s[^&;\n]*[&;\n]+")
 
 
+Sighting = tuple[int, float, float]  # a cue, and the seconds into its turn at which it began and was over
+
+
 class Recollection(Struct, frozen=True, gc=False, array_like=True):
-    """Mean log seconds that were left in a turn when something began, and when it was over."""
+    """Means over the turns in which a cue was seen. Times are log1p of seconds."""
 
     cue: int
-    before: float
-    after: float
+    before: float  # time left when it began
+    after: float  # and when it was over
+    elapsed: float  # time gone by then
+    final: float  # how often the turn then ended at once
     turns: int = 1
 
+    def left(self, under_way: bool) -> float:
+        return self.before if under_way else self.after
 
-NOTHING = Recollection(0, nan, nan, 0)
+
+NOTHING = Recollection(0, nan, nan, nan, nan, 0)
+ANY_CALL = 1  # the cue that all calls share
 
 
 def call_cue(call: ToolStarted) -> int:
@@ -49,17 +60,18 @@ def signature(slots: Iterable[int]) -> int:
     return sum({1 << slot % SIGNATURE_BITS for slot in slots})
 
 
-def recollections(sightings: Iterable[tuple[int, float, float]], turn_seconds: float) -> tuple[Recollection, ...]:
-    """One for each cue, from when in a turn it began and ended, so a turn that repeats itself counts once."""
-    lefts: dict[int, tuple[float, float, int]] = {}
+def recollections(sightings: Iterable[Sighting], turn_seconds: float) -> tuple[Recollection, ...]:
+    """One for each cue, so that a turn which repeats itself counts once."""
+    seen: dict[int, list[tuple[float, float, float, float]]] = {}
     for cue, start_s, end_s in sightings:
-        before, after, count = lefts.get(cue, (0.0, 0.0, 0))
-        lefts[cue] = (
-            before + log1p(max(turn_seconds - start_s, 0)),
-            after + log1p(max(turn_seconds - end_s, 0)),
-            count + 1,
-        )
-    return tuple(Recollection(cue, before / count, after / count) for cue, (before, after, count) in lefts.items())
+        left_s = max(turn_seconds - end_s, 0)
+        times = log1p(left_s + max(end_s - start_s, 0)), log1p(left_s), log1p(end_s), float(left_s < AT_ONCE_S)
+        seen.setdefault(cue, []).append(times)
+    found = []
+    for cue, each in seen.items():
+        before, after, elapsed, final = each[0] if len(each) == 1 else map(fmean, zip(*each, strict=True))
+        found.append(Recollection(cue, before, after, elapsed, final))
+    return tuple(found)
 
 
 class Memory:
@@ -74,8 +86,14 @@ class Memory:
     def add(self, new: Recollection) -> None:
         if (old := self.known.pop(new.cue, None)) is not None:
             turns = min(old.turns + 1, MAX_TURNS)
-            before, after = old.before + (new.before - old.before) / turns, old.after + (new.after - old.after) / turns
-            new = Recollection(new.cue, before, after, turns)
+            new = Recollection(
+                cue=new.cue,
+                before=old.before + (new.before - old.before) / turns,
+                after=old.after + (new.after - old.after) / turns,
+                elapsed=old.elapsed + (new.elapsed - old.elapsed) / turns,
+                final=old.final + (new.final - old.final) / turns,
+                turns=turns,
+            )
         self.known[new.cue] = new
         if len(self.known) > MAX_CUES:
             del self.known[next(iter(self.known))]

@@ -1,4 +1,4 @@
-"""A small online model of how one user's turns differ from what the trees expect."""
+"""A small online model of how one user's turns differ from what the model expects."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -13,9 +13,9 @@ from cvp_exporter.forecast.ticks import Array
 from cvp_exporter.forecast.words import SLOTS, Phrase
 
 MAX_CORRECTION = 2.0  # in log seconds
-STATE_VALUE = 0.15  # of a state's feature, where all the words of one text together have 1
+STATE_VALUE = 0.12  # of a state's feature, where all the words of one text together have about 1
 PROMPT_FADES_AFTER_S = 60
-PHRASE_VALUES = np.array([1.0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0])
+PHRASE_VALUES = np.array([0.8, 0.7, 1.1, 0.9, 1.3, 0.5])  # in the order of Phrases
 
 # Each is cut into buckets of log1p(value) times this factor, and each bucket has a weight.
 _STATES = {
@@ -33,7 +33,7 @@ SIZE = SLOTS + _BUCKETS * len(_STATES)
 
 
 class PersonalCorrection(base.Estimator):
-    """Predicts the trees' log errors from hashed words and coarse states, and learns once per turn by AdaGrad.
+    """Predicts the model's log errors from hashed words and coarse states, and learns once per turn by AdaGrad.
 
     The same words mean different things to different people: one person's "continue" is ten seconds, another's ten
     minutes. No shipped model can know that, nor the words of another language.
@@ -49,7 +49,7 @@ class PersonalCorrection(base.Estimator):
     """
 
     def __init__(
-        self, rates: Triple = (0.05, 0.1, 0.05), inertia: Triple = (30, 150, 30), decay: float = 0.999
+        self, rates: Triple = (0.04, 0.065, 0.04), inertia: Triple = (30, 70, 30), decay: float = 0.9995
     ) -> None:
         self.rates = rates
         self.inertia = inertia

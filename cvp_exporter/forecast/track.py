@@ -24,7 +24,7 @@ from cvp_exporter.forecast.ticks import Array, bands_of
 from cvp_exporter.forecast.words import WordScorer
 from cvp_exporter.turns.state import Step, Turn
 
-SAMPLE_DENSITY = 6  # ticks kept as training rows each time a turn's length grows by a factor of e
+SAMPLE_DENSITY = 12  # ticks kept as training rows each time a turn's length grows by a factor of e
 MAX_BATCH = 2048
 _CONFIDENCES = list(Confidence)
 

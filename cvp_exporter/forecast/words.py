@@ -40,8 +40,9 @@ _HEAD_CHARS = {
     Speech.LABEL: 120,
     Speech.RESULT: 200,
 }
-_ENGLISH_ANYWHERE = (Speech.COMMAND, Speech.RESULT)
-_SEEDS = {speech: crc32(speech.encode()) for speech in Speech}
+ENGLISH_ANYWHERE = (Speech.COMMAND, Speech.RESULT)
+_HASHED = (Speech.PROMPT, Speech.SKILL, Speech.REPLY, Speech.COMMAND, Speech.LABEL)  # the others did not help
+_SEEDS = {speech: crc32(speech.encode()) for speech in _HASHED}
 
 
 def cjk_share(text: str) -> float:
@@ -91,16 +92,15 @@ class Phrase:
     @classmethod
     def of(cls, speech: Speech, text: str, scorer: WordScorer) -> "Phrase":
         head = text[: _HEAD_CHARS[speech]]
-        words = words_of(head)
-        tokens = dict.fromkeys(words)
-        if share := cjk_share(head):
-            tokens |= dict.fromkeys(_CJK_PAIRS.findall(head))  # Chinese has no spaces; pairs stand for words
-            if share > MAX_CJK_SHARE and speech not in _ENGLISH_ANYWHERE:
-                words = []
-        seed = _SEEDS[speech]
-        return cls(
-            [crc32(token.encode(), seed) % SLOTS for token in tokens], scorer.score(speech, words) if words else nan
-        )
+        words, share = words_of(head), cjk_share(head)
+        slots = []
+        if (seed := _SEEDS.get(speech)) is not None:
+            tokens = (
+                words + _CJK_PAIRS.findall(head) if share else words
+            )  # Chinese has no spaces: pairs stand for words
+            slots = [crc32(token.encode(), seed) % SLOTS for token in dict.fromkeys(tokens)]
+        readable = words and (share <= MAX_CJK_SHARE or speech in ENGLISH_ANYWHERE)
+        return cls(slots, scorer.score(speech, words) if readable else nan)
 
 
 SILENCE = Phrase()

@@ -10,10 +10,15 @@ from scipy.sparse.linalg import lsqr
 
 from cvp_exporter.forecast.features import FEATURES, WORD_FEATURES
 from cvp_exporter.forecast.ticks import Array
-from cvp_exporter.forecast.words import Lexicon, Speech, terms_of
+from cvp_exporter.forecast.words import ENGLISH_ANYWHERE, Lexicon, Speech, terms_of
+from cvp_exporter.learning.outcome import Rows
 
 MIN_USERS = 10  # of a term: rarer ones do not carry over to others, and could be someone's secret
-RIDGE = 4.0
+RIDGE = 8.0
+MAX_RESIDUAL = 1.5  # in log seconds; a few very long turns would otherwise set the weights
+FADES_AFTER_S = 60  # a long turn repeats its words, so its later rows count for less
+WORDLESS_SHARE = 0.06  # of turns are shown without any words, as in a log that has none
+FOREIGN_SHARE = 0.08  # and without their prose, as in another language
 
 Mask = NDArray[np.bool_]
 Places = NDArray[np.intp]
@@ -32,7 +37,43 @@ class WordCollector:
         return places.setdefault(" ".join(words), len(places))
 
 
-class Texts:
+class WordTable:
+    """Takes a collector's places out of some rows' word columns, and writes scores there instead."""
+
+    def __init__(self, collector: WordCollector, rows: Rows, user: Places) -> None:
+        self._rows, self._user = rows, user
+        self._kinds = [_Texts(speech, collector, rows.features, user) for speech in Speech]
+        rows.features[:, [column for columns in COLUMNS.values() for column in columns]] = np.nan
+
+    def fit(self, residual: Array, fold: Places) -> Lexicon:
+        """The lexicon of all rows. Each fold's rows are scored by weights from the others, as a new user's will be."""
+        weight = self._rows.weight * np.sqrt(FADES_AFTER_S / np.maximum(self._rows.elapsed, FADES_AFTER_S))
+        # A user's own level is learned online, and must not be put down to the words that they like.
+        levels = np.bincount(self._user, weight * residual) / np.bincount(self._user, weight).clip(1e-9)
+        residual = (residual - levels[self._user]).clip(-MAX_RESIDUAL, MAX_RESIDUAL)
+        weights = {}
+        for texts in self._kinds:
+            texts.choose_terms(texts.shared_terms())
+            for held in np.unique(fold):
+                texts.fill(self._rows.features, texts.fit(residual, weight, fold != held), fold == held)
+            weights[texts.speech] = dict(zip(texts.terms, texts.fit(residual, weight, fold >= 0).tolist(), strict=True))
+        return Lexicon(weights)
+
+    def score_with(self, lexicon: Lexicon) -> None:
+        for texts in self._kinds:
+            weights = lexicon.weights.get(texts.speech, {})
+            texts.choose_terms(list(weights))
+            texts.fill(self._rows.features, np.array(list(weights.values())), self._user >= 0)
+
+    def hide_some(self, seed: int) -> None:
+        example = self._rows.example
+        draws = np.random.default_rng(seed).random(example.max() + 1)[example]
+        for speech, columns in COLUMNS.items():
+            share = WORDLESS_SHARE if speech in ENGLISH_ANYWHERE else WORDLESS_SHARE + FOREIGN_SHARE
+            self._rows.features[np.ix_(draws < share, columns)] = np.nan
+
+
+class _Texts:
     """One kind of text in some rows, whose columns for it hold a collector's places."""
 
     def __init__(self, speech: Speech, collector: WordCollector, features: NDArray[np.float32], user: Places) -> None:
@@ -43,7 +84,6 @@ class Texts:
             for column in COLUMNS[speech]
         }
         self._latest = self.places[COLUMNS[speech][0]]
-        self.choose_terms([])
 
     def shared_terms(self) -> list[str]:
         said: dict[int, set[str]] = defaultdict(set)
@@ -81,8 +121,3 @@ class Texts:
         scores = np.where(self._known, self._matrix @ weights, np.nan)
         for column, places in self.places.items():
             features[rows, column] = scores[places[rows]]
-
-    def fill_from(self, features: NDArray[np.float32], lexicon: Lexicon) -> None:
-        weights = lexicon.weights.get(self.speech, {})
-        self.choose_terms(list(weights))
-        self.fill(features, np.array(list(weights.values())), np.ones(len(features), dtype=bool))

@@ -13,25 +13,29 @@ from cvp_exporter.errors import UserError
 from cvp_exporter.forecast.features import CATEGORICAL, FEATURES
 from cvp_exporter.forecast.forecast import BAND_NAMES, QUANTILES, Triple
 from cvp_exporter.forecast.model import Manifest, Model, Provenance, import_lightgbm
+from cvp_exporter.forecast.network import Network
 from cvp_exporter.forecast.ticks import Array, bands_of
-from cvp_exporter.forecast.words import Lexicon, Speech
-from cvp_exporter.learning import lexicon as words
+from cvp_exporter.forecast.words import Lexicon
 from cvp_exporter.learning.baselines import fit_survival_table
+from cvp_exporter.learning.lexicon import MIN_USERS, WordCollector, WordTable
+from cvp_exporter.learning.networks import NetworkFit
 from cvp_exporter.learning.outcome import Example, Rows
 from cvp_exporter.learning.scoring import weighted_quantile
 
 MIN_TURNS = 200
 FOLDS = 4
 FULL_WEIGHT_TURNS = 100  # beyond this, a user's say grows only with the square root of their turns
-WORDLESS_SHARE = 0.15  # of turns are shown without their words, as text in another language would be
 OFFSET_SHRINK_TURNS = 20
-ROUNDS = 300
+CONFIDENCE_LEVELS = (0.3, 0.7)  # the shares of ticks that are `high`, and `high` or `medium`
+NETWORK_SHARE = 0.65  # of the blend
+ROUNDS = 150
+LEAF_ROWS = 500  # a turn's rows are near copies, so a leaf needs many
 TREES = {
     "objective": "quantile",
-    "learning_rate": 0.05,
+    "learning_rate": 0.08,
     "num_leaves": 24,
-    "min_data_in_leaf": 500,  # a turn's rows are near copies, so a leaf needs many
-    "feature_fraction": 0.45,
+    "min_data_in_leaf": LEAF_ROWS,
+    "feature_fraction": 0.3,
     "extra_trees": True,
     "max_bin": 63,
     "num_threads": 1,
@@ -39,6 +43,62 @@ TREES = {
     "force_col_wise": True,
     "verbose": -1,
 }
+
+Blend = tuple[list[Any], Network]  # three boosters and a network, whose outputs add up
+
+
+def train(
+    users: Sequence[Sequence[Example]],
+    collector: WordCollector,
+    fallback_lexicon: Callable[[], Lexicon],
+    seed: int = 0,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Model:
+    """Each user's examples must be in order of time, with the collector's places in their word columns."""
+    users = [examples for examples in users if examples]
+    examples = [example for user in users for example in user]
+    if len(examples) < MIN_TURNS:
+        raise UserError(
+            f"Found {len(examples)} completed turns of 5 s or more, and training needs {MIN_TURNS}: "
+            f"{MIN_TURNS - len(examples)} more. Until then `run` adapts the shipped model to your turns by itself."
+        )
+    sizes, rows = np.array([len(user) for user in users]), Rows.of(examples)
+    user = np.repeat(np.arange(len(users)), sizes)[rows.example]
+    rows.weight[:] *= np.sqrt(np.minimum(1, FULL_WEIGHT_TURNS / sizes))[user]
+    words = WordTable(collector, rows, user)
+    if len(users) >= MIN_USERS:
+        fold = np.argsort(np.argsort(-sizes, kind="stable"))[user] % FOLDS  # dealt out by size, they come out even
+        lexicon = words.fit(NetworkFit(rows, seed).residuals(), fold)
+    else:
+        fold = rows.example * FOLDS // len(examples)  # stretches of time stand in for users
+        words.score_with(lexicon := fallback_lexicon())
+    words.hide_some(seed)
+
+    blends = []
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        for blend in pool.map(lambda held: _fit_blend(rows.where(fold != held), seed), range(FOLDS + 1)):
+            blends.append(blend)
+            progress(len(blends), FOLDS + 1)
+    unseen = np.empty((len(user), len(QUANTILES)))
+    for held, (trees, network) in enumerate(blends[:FOLDS]):
+        features = rows.features[fold == held]
+        unseen[fold == held] = np.array([each.predict(features, num_threads=1) for each in trees]).T
+        unseen[fold == held] += network.predict(features)
+
+    offsets = conformal_offsets(rows, unseen)
+    unseen += np.array(offsets)[bands_of(rows.elapsed)]
+    narrow, wide = (weighted_quantile(unseen[:, 2] - unseen[:, 0], rows.weight, level) for level in CONFIDENCE_LEVELS)
+    provenance = Provenance(len(users), len(examples), len(user), seed, import_lightgbm().__version__)
+    manifest = Manifest(FEATURES, offsets, (round(narrow, 3), round(wide, 3)), fit_survival_table(rows), provenance)
+    trees, network = blends[FOLDS]  # no fold has that number, so it saw all rows
+    return Model(manifest, trees, lexicon, turn_ranges(examples), network)
+
+
+def _fit_blend(rows: Rows, seed: int) -> Blend:
+    scaled = structs.replace(rows, target=rows.target * (1 - NETWORK_SHARE))
+    leaf = int(np.clip(len(rows.target) // 100, 40, LEAF_ROWS))
+    trees = [fit_trees(scaled, FEATURES, ROUNDS, alpha=level, min_data_in_leaf=leaf, seed=seed) for level in QUANTILES]
+    return trees, NetworkFit(rows, seed).network(NETWORK_SHARE)
 
 
 def fit_trees(rows: Rows, features: Sequence[str], rounds: int, start_from: Any = None, **settings: Any) -> Any:
@@ -87,59 +147,6 @@ def turn_ranges(examples: Iterable[Example]) -> dict[str, tuple[int, int]]:
         first, last = ranges.get(example.session, (example.turn, example.turn))
         ranges[example.session] = min(first, example.turn), max(last, example.turn)
     return ranges
-
-
-def train(
-    users: Sequence[Sequence[Example]],
-    collector: words.WordCollector,
-    fallback_lexicon: Callable[[], Lexicon],
-    seed: int = 0,
-    progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Model:
-    """Each user's examples must be in order of time, with the collector's places in their word columns."""
-    users = [examples for examples in users if examples]
-    examples = [example for user in users for example in user]
-    if len(examples) < MIN_TURNS:
-        raise UserError(
-            f"Found {len(examples)} completed turns of 5 s or more, and training needs {MIN_TURNS}: "
-            f"{MIN_TURNS - len(examples)} more. Until then `run` adapts the shipped model to your turns by itself."
-        )
-    sizes = np.array([len(user) for user in users])
-    rows = Rows.of(examples)
-    user = np.repeat(np.arange(len(users)), sizes)[rows.example]
-    rows.weight[:] *= np.sqrt(np.minimum(1, FULL_WEIGHT_TURNS / sizes))[user]
-    rank = np.argsort(np.argsort(-sizes, kind="stable"))[user]  # dealt out in order of size, folds come out even
-
-    kinds = [words.Texts(speech, collector, rows.features, user) for speech in Speech]
-    lexicon = fallback_lexicon()
-    for texts in kinds:
-        texts.fill_from(rows.features, lexicon)
-
-    # Hold out whole users where there are enough, and stretches of time where not.
-    fold = rank % FOLDS if len(users) >= words.MIN_USERS else rows.example * FOLDS // len(examples)
-    leaf = int(np.clip(len(user) // 100, 40, 500))
-    unseen = np.empty((len(user), len(QUANTILES)))
-
-    def fit(job: tuple[int, int]) -> Any:
-        held, which = fold == job[0], job[1]
-        trees = fit_trees(rows.where(~held), FEATURES, ROUNDS, alpha=QUANTILES[which], min_data_in_leaf=leaf, seed=seed)
-        if held.any():
-            unseen[held, which] = trees.predict(rows.features[held], num_threads=1)
-        return trees
-
-    jobs = [(held, which) for held in range(FOLDS + 1) for which in range(len(QUANTILES))]  # the last holds out none
-    fitted = []
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        for trees in pool.map(fit, jobs):
-            fitted.append(trees)
-            progress(len(fitted), len(jobs))
-
-    offsets = conformal_offsets(rows, unseen)
-    unseen += np.array(offsets)[bands_of(rows.elapsed)]
-    narrow, wide = (weighted_quantile(unseen[:, 2] - unseen[:, 0], rows.weight, level) for level in (0.3, 0.7))
-    provenance = Provenance(len(users), len(examples), len(user), seed, import_lightgbm().__version__)
-    manifest = Manifest(FEATURES, offsets, (round(narrow, 3), round(wide, 3)), fit_survival_table(rows), provenance)
-    return Model(manifest, fitted[-len(QUANTILES) :], lexicon, turn_ranges(examples))
 
 
 def conformal_offsets(rows: Rows, predicted: Array) -> tuple[Triple, ...]:

@@ -6,17 +6,18 @@ means unknown.
 """
 
 from math import nan
+from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from cvp_exporter.events import ToolKind
+from cvp_exporter.events import EXCERPT_CHARS, ToolKind
 from cvp_exporter.forecast.features.clock import Clock, Earlier, clock, earlier
 from cvp_exporter.forecast.features.pace import Finished, Pace
 from cvp_exporter.forecast.features.plan import Plan, PlanWatch
-from cvp_exporter.forecast.features.recall import LikeTurns, PromptRecall, StepRecall, latest_cues, step_recall
+from cvp_exporter.forecast.features.recall import LikeTurns, PromptRecall, StepCues, StepRecall, sightings
 from cvp_exporter.forecast.features.request import Prompt, Request, Session, questions, session_so_far
 from cvp_exporter.forecast.features.speech import Listener, Said
-from cvp_exporter.forecast.features.step import OpenStep, open_step, pending_call
+from cvp_exporter.forecast.features.step import OpenStep, open_step
 from cvp_exporter.forecast.history import Ending, SessionHistory, Summary, UserHistory
 from cvp_exporter.forecast.memory import SIGNATURE_BITS, joined, recollections
 from cvp_exporter.forecast.words import SLOTS, Phrase, Speech, WordScorer, digest
@@ -30,10 +31,19 @@ WORD_FEATURES = {
     name: Speech(name.removeprefix("earlier_").removesuffix("_words")) for name in FEATURES if name.endswith("_words")
 }
 
-STATE_LAYOUT = 2  # raise it when the form or meaning of what a forecaster learns changes
+STATE_LAYOUT = 3  # raise it when the form or meaning of what a forecaster learns changes
 FEATURE_SET = f"{digest(repr((STATE_LAYOUT, FEATURES))):08x}"
 
-Phrases = tuple[Phrase, ...]  # the request's, then the latest step's
+
+class Phrases(NamedTuple):
+    """What the personal correction learns weights for."""
+
+    prompt: Phrase
+    whole_prompt: Phrase
+    reply: Phrase
+    command: Phrase
+    label: Phrase
+    call: Phrase
 
 
 class TurnFeatures:
@@ -48,9 +58,7 @@ class TurnFeatures:
         self._like: LikeTurns | None = None
         self._steps = -1
         self._finished: tuple[float, ...] = ()
-        self._setting = [
-            Phrase([digest(name, n) % SLOTS]) for n, name in enumerate((turn.session.key, turn.session.workspace))
-        ]
+        self._session_cue = digest(turn.session.key)
 
     def plan_changed(self) -> None:
         if (plan := self._turn.plan) is not None:
@@ -64,8 +72,8 @@ class TurnFeatures:
             self._steps, self._finished = steps, astuple(pace.features(turn))
         if (like := self._like) is None or like.user is not user or like.request is not request:
             like = self._like = LikeTurns(request, user)
-        now, pending = clock(turn, now_ms, pace.per_ms, user), pending_call(step)
-        said, latest = self._listener.features(step, pending, pace)
+        now, cues = clock(turn, now_ms, pace.per_ms, user), StepCues(step, pace)
+        said, latest = self._listener.features(step, pace)
         row = [
             *astuple(now),
             *astuple(earlier(now.elapsed, steps, request.features.prompt_chars, user, self._session_seconds)),
@@ -73,22 +81,19 @@ class TurnFeatures:
             *astuple(open_step(step, pace)),
             *astuple(said),
             *astuple(like.features(now.elapsed, steps)),
-            *astuple(step_recall(step, pending, pace, request.cue, history.memory)),
+            *astuple(cues.features(history.memory, prompt_cue=request.cue, session_cue=self._session_cue)),
             *astuple(request.features),
             *self._session,
             *self._finished,
         ]
-        extra = (
-            Phrase([joined(latest_cues(pending, pace)[0], bool(pending)) % SLOTS]),
-            Phrase([digest(turn.model, 7) % SLOTS]),
-        )
-        return row, (request.words, request.whole, *latest, request.skill, *self._setting, *extra)
+        call = Phrase([joined(cues.call, cues.running) % SLOTS])
+        return row, Phrases(request.words, request.whole, latest.reply, latest.command, latest.label, call)
 
     def summary(self) -> Summary:
         """Of a turn that has completed."""
         turn, pace, request = self._turn, self._pace, self._request()
         seconds = turn.work_event_ms * pace.per_ms
-        stages = [(joined(request.cue, cue), start, end) for cue, start, end in pace.calls_seen if request.cue]
+        seen = sightings(pace, prompt_cue=request.cue, session_cue=self._session_cue)
         return Summary(
             origin=turn.origin,
             seconds=seconds,
@@ -102,7 +107,7 @@ class TurnFeatures:
             last_step_seconds=pace.recent[-1] if pace.recent else 0.0,
             prompt_cue=request.cue,
             prompt_signature=request.signature.to_bytes(SIGNATURE_BITS // 8),
-            recollections=recollections([*pace.others_seen, *stages, *pace.calls_seen], seconds),
+            recollections=recollections(seen, seconds),
         )
 
     def ending(self) -> Ending:
@@ -111,7 +116,7 @@ class TurnFeatures:
             end_ms=turn.last_ms,
             answer_words=Phrase.of(Speech.ANSWER, turn.answer, self._scorer).score,
             answer_chars=pace.reply_chars,
-            answer_questions=questions(turn.answer[:600]),
+            answer_questions=questions(turn.answer[:EXCERPT_CHARS]),
             plan_left=turn.plan.total - turn.plan.done if turn.plan else nan,
             edit_calls=pace.mix.get(ToolKind.EDIT, 0),
             commits=pace.commits,

@@ -7,11 +7,11 @@ from math import nan
 from msgspec import Struct
 
 from cvp_exporter.events import ToolKind
-from cvp_exporter.forecast.memory import call_cue, joined, reply_cue
+from cvp_exporter.forecast.memory import Sighting, call_cue, reply_cue
 from cvp_exporter.turns.state import Step, ToolCall, Turn
 
 KINDS = {kind: float(index) for index, kind in enumerate(ToolKind)}
-MAX_SIGHTINGS = 600
+MAX_SIGHTINGS = 300  # the latest, so that a turn's size does not depend on its length
 
 _COMMITS = re.compile(r"\bgit (commit|push)\b|\bgh pr create\b")
 _CHECKS = re.compile(r"test|lint|check|build|\btsc\b|clippy|\bvet\b")
@@ -81,8 +81,8 @@ class Pace:
         self.opening = self.thinking = ""  # text
         self.last_call: ToolCall | None = None  # of the last step
         self.cue = self.earlier_cue = 0  # of the last two steps' last calls
-        self.calls_seen: deque[tuple[int, float, float]] = deque(maxlen=MAX_SIGHTINGS)  # cue, start and end
-        self.others_seen: deque[tuple[int, float, float]] = deque(maxlen=MAX_SIGHTINGS)
+        self.calls_seen: deque[tuple[int, Sighting]] = deque(maxlen=MAX_SIGHTINGS)  # each after the cue before it
+        self.replies_seen: deque[Sighting] = deque(maxlen=MAX_SIGHTINGS)
 
     def add(self, step: Step) -> None:
         seconds = (step.work_end_ms - step.work_start_ms) * self.per_ms
@@ -103,7 +103,7 @@ class Pace:
         if reply.text:
             self.replies, self.reply_step = (reply.text, self.replies[0]), step.turn.steps
             seen = reply_cue(reply.text), step.work_reply_ms * self.per_ms, step.work_end_ms * self.per_ms
-            self.others_seen.append(seen)
+            self.replies_seen.append(seen)
         if reply.usage is not None:
             self.context = reply.usage.input
             self.output_tokens += reply.usage.output
@@ -124,9 +124,8 @@ class Pace:
         self.last_call, self.last_calls = call, len(step.calls)
         self.earlier_cue, self.cue = self.cue, call_cue(call.started) if call else 0
         if call is not None:
-            start_s, end_s = call.work_start_ms * self.per_ms, step.work_end_ms * self.per_ms
-            self.calls_seen.append((self.cue, start_s, end_s))
-            self.others_seen.append((joined(self.earlier_cue, self.cue), start_s, end_s))
+            seen = self.cue, call.work_start_ms * self.per_ms, step.work_end_ms * self.per_ms
+            self.calls_seen.append((self.earlier_cue, seen))
         self.second_last_kind, self.last_kind = self.last_kind, nan if kind is None else KINDS[kind]
         self.explore = _blend(self.explore, float(kind is _READ or kind is _SEARCH), 0.2)
         self.edit = _blend(self.edit, float(kind is _EDIT), 0.2)
