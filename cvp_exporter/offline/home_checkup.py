@@ -14,9 +14,8 @@ from cvp_exporter.sources.catalog import default_homes
 from cvp_exporter.sources.endings import Endings, LockMode
 from cvp_exporter.sources.problems import Problem, ProblemKind
 from cvp_exporter.sources.protocol import Finding, Level, LogFile
-from cvp_exporter.sources.reader import LogReader
 from cvp_exporter.sources.selection import Selection
-from cvp_exporter.sources.stored import find_logs, identify
+from cvp_exporter.sources.stored import events_of, find_logs, identify
 
 FULL_READ_BYTES = 50 << 20  # of each agent's newest logs; of the rest, only the start is read
 MAX_PROBLEMS = 10  # listed for one home
@@ -80,13 +79,10 @@ class _Session(Struct, frozen=True):
 def _read(logs: list[LogFile], problems: list[Problem]) -> list[_Session]:
     sessions, budget = [], FULL_READ_BYTES
     for log in logs:
-        if log.size <= budget:
+        decoder = identify(log, problems.append)
+        if decoder.session is not None and log.size <= budget:
             budget -= log.size
-            reader = LogReader(log, problems.append, Detail.FACTS)
-            deque(reader, maxlen=0)
-            decoder = reader.decoder
-        else:
-            decoder = identify(log, problems.append)
+            deque(events_of(log, problems.append, Detail.FACTS), maxlen=0)
         if decoder.session is not None:
             sessions.append(_Session(log, decoder.session, decoder.version))
     return sessions

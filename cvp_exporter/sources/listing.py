@@ -82,7 +82,7 @@ def by_name(file_name: str) -> Named | None:
 def by_content(path: str) -> str | None:
     """The agent that wrote a file."""
     start = b""
-    with suppress(OSError, FileRewrittenError):
+    with suppress(FileRewrittenError):
         for lines in islice(LineReader(path, lambda _: None, START_BYTES), START_BLOCKS):
             if len(start := start + lines) >= START_BYTES // 2:
                 break

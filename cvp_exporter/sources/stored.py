@@ -9,6 +9,7 @@ from cvp_exporter.errors import UserError
 from cvp_exporter.events import Activity, Detail, Event, SessionInfo
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.catalog import default_homes, tree_of
+from cvp_exporter.sources.faults import fault
 from cvp_exporter.sources.frames import FileRewrittenError
 from cvp_exporter.sources.lines import LineReader
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
@@ -62,6 +63,8 @@ def identify(log: LogFile, report: Report) -> Decoder:
                 report(Problem(log.path, ProblemKind.BAD_HEADER, "there is no whole line: it is empty, cut or no log"))
     except OSError as error:
         report(Problem(log.path, ProblemKind.UNREADABLE, f"cannot be read ({error.strerror})"))
+    except Exception as error:
+        report(fault(log.path, error))
     return decoder
 
 
@@ -73,7 +76,7 @@ def distinct_sessions(logs: Iterable[LogFile], report: Report) -> list[tuple[Ses
             copies.setdefault((session.agent, session.key), []).append((session, log))
 
     def reach(copy: tuple[SessionInfo, LogFile]) -> tuple[int, int]:
-        return sum(type(event) is not Activity for event in LogReader(copy[1], report, Detail.FACTS)), copy[1].rank
+        return sum(type(event) is not Activity for event in events_of(copy[1], report, Detail.FACTS)), copy[1].rank
 
     if not copies:
         raise UserError("None of the files is a session log that can be read.")
@@ -89,7 +92,7 @@ def merged(
     A log is opened only when time reaches its creation, so memory follows the sessions that overlap, not all of them.
     """
     heap: list[tuple[int, int, SessionInfo, Event | None, Iterator[Event | None]]] = [
-        (session.created_ms, order, session, None, _events(log, report))
+        (session.created_ms, order, session, None, events_of(log, report))
         for order, (session, log) in enumerate(sessions)
     ]
     heapq.heapify(heap)
@@ -105,9 +108,13 @@ def merged(
             yield session, event
 
 
-def _events(log: LogFile, report: Report) -> Iterator[Event | None]:
-    reader = LogReader(log, report)
-    yield from reader
-    if reader.decoder.last_ms:
-        yield Activity(reader.decoder.last_ms)
+def events_of(log: LogFile, report: Report, detail: Detail = Detail.WORDS) -> Iterator[Event | None]:
+    """None follows the last, also where a fault of ours cuts the log short."""
+    try:
+        reader = LogReader(log, report, detail)
+        yield from reader
+        if reader.decoder.last_ms:
+            yield Activity(reader.decoder.last_ms)
+    except Exception as error:
+        report(fault(log.path, error))
     yield None

@@ -8,6 +8,7 @@ from stat import S_ISDIR, S_ISREG
 
 from msgspec import Struct, structs
 
+from cvp_exporter.sources.faults import fault
 from cvp_exporter.sources.listing import Listing, Named, by_content, by_name, list_folder
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 from cvp_exporter.sources.protocol import LogFile
@@ -208,7 +209,7 @@ class Tree:
         if named is not None:
             agent, name = named
             place, rank = f"{folder}{os.sep}{name.stem}" if name.stem else folder, name.rank
-        if path in self._unsure and S_ISREG(stat.st_mode) and (writer := by_content(path)) not in (None, agent):
+        if path in self._unsure and S_ISREG(stat.st_mode) and (writer := self._writer_of(path)) not in (None, agent):
             agent, place, rank = writer, path, -1
         if place in self.logs and self.logs[place].path != path:
             place = path  # two files of one session were named
@@ -220,6 +221,15 @@ class Tree:
             self._places[path] = place
             self.changed.add(place)
         return True
+
+    def _writer_of(self, path: str) -> str | None:
+        try:
+            return by_content(path)
+        except OSError as error:
+            self._unreadable(path, error)
+        except Exception as error:
+            self._report(fault(path, error))
+        return None
 
     def _look_again(self, path: str) -> None:
         folder, name = os.path.split(path)

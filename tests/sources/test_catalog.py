@@ -8,11 +8,13 @@ import pytest
 import zstandard
 
 from cvp_exporter.errors import UserError
+from cvp_exporter.events import TurnEnded
 from cvp_exporter.sources import listing
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.catalog import SWEEP_POLLS, WATCHED_SWEEP_POLLS, Catalog
+from cvp_exporter.sources.dsh.decoder import DshDecoder
 from cvp_exporter.sources.selection import Selection
-from cvp_exporter.sources.stored import distinct_sessions, find_logs, stored_logs
+from cvp_exporter.sources.stored import distinct_sessions, find_logs, merged, stored_logs
 from cvp_exporter.sources.watcher import Watcher
 from tests.support.logs import Log, logs_in, simulated, unpacked, write
 from tests.support.programs import until
@@ -243,3 +245,18 @@ def test_having_no_logs_is_an_error_that_names_the_cause(user, tmp_path):
     for names, cause in causes.items():
         with pytest.raises(UserError, match=cause):
             stored_logs(Selection([tmp_path / name for name in names]), pytest.fail)
+
+
+@pytest.mark.parametrize("fails_at", [b'"session"', b"turn/end"], ids=["header", "later"])
+def test_a_fault_of_ours_costs_one_log(tmp_path, monkeypatch, fails_at):
+    broken, _ = Log(tmp_path, "broken").whole_turn(steps=60), Log(tmp_path, "sound").whole_turn()
+    decode, problems = DshDecoder.decode, []
+
+    def faulty(decoder, lines):
+        assert not (fails_at in lines and decoder._path == str(broken.path))
+        return decode(decoder, lines)
+
+    monkeypatch.setattr(DshDecoder, "decode", faulty)
+    events = list(merged(distinct_sessions(logs_in(tmp_path), problems.append), problems.append))
+    assert [info.id for info, event in events if type(event) is TurnEnded] == ["sound"]
+    assert [(problem.path, problem.kind) for problem in problems] == [(str(broken.path), "internal")]
