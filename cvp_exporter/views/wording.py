@@ -25,6 +25,13 @@ class News(Struct, frozen=True):
     body: str
 
 
+def is_news(transition: Transition) -> bool:
+    """Whether it tells a person something. A subagent's trouble does, but its start and end are its parent's work."""
+    if transition.parent_id is not None and transition.kind in (Kind.STARTED, Kind.RESUMED, Kind.ENDED):
+        return False
+    return not transition.goes_on and transition.waiting_for != Wait.SUBAGENT  # which has said so itself
+
+
 class Wording:
     def __init__(self, language: str = "en") -> None:
         self._phrases = json.decode((PHRASES / f"{language}.json").read_bytes(), type=dict[str, str | list[str]])
@@ -123,8 +130,9 @@ class Wording:
     def news(self, transition: Transition) -> News:
         facts = [transition.title, transition.agent, self.say("turn", n=transition.turn)]
         if transition.kind is Kind.ENDED:
-            what = self.outcome(transition.outcome)
-            facts += [self.say("time.took", time=self.length(transition.elapsed_s)), self.cost(transition.cost_usd)]
+            what = self.outcome(transition.outcome, transition.error_type)
+            facts.append(self.say("time.took", time=self.length(transition.elapsed_s)))
+            facts.append(self.cost(transition.cost_usd, transition.unpriced_tokens))
         elif transition.kind is Kind.WAITING:
             what = self._need(transition.waiting_for, transition.tool)
         else:

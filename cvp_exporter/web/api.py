@@ -12,6 +12,7 @@ from cvp_exporter.views.nesting import matching
 from cvp_exporter.views.sessions import SessionView
 from cvp_exporter.web.answers import RefusedError, answer, whole_number, wording_for
 from cvp_exporter.web.overview import overview
+from cvp_exporter.web.timelines import Timelines
 
 PAGE_TURNS = 100
 MAX_PAGE_TURNS = 1000
@@ -19,8 +20,8 @@ MAX_MATCHES = 10  # named in the refusal of an ambiguous id
 
 
 class Api:
-    def __init__(self, board: Board, history: History) -> None:
-        self._board, self._history = board, history
+    def __init__(self, board: Board, history: History, timelines: Timelines) -> None:
+        self._board, self._history, self._timelines = board, history, timelines
 
     def routes(self) -> list[web.RouteDef]:
         session = "/api/sessions/{id:[^/]+}"
@@ -28,6 +29,7 @@ class Api:
             web.get("/api/sessions", self._sessions),
             web.get(session, self._session),
             web.get(f"{session}/turns", self._turns),
+            web.get(f"{session}/turns/{{turn}}", self._timeline),
             web.get("/api/turns", self._turns),
             web.get("/api/report", self._report),
             web.get("/api/overview", self._overview),
@@ -50,6 +52,25 @@ class Api:
             raise RefusedError(400, f"limit must be from 1 to {MAX_PAGE_TURNS}")
         scope, cursor = await self._scope(request), request.query.get("cursor") or None
         return answer(await to_thread(self._history.turns, scope, limit or PAGE_TURNS, cursor))
+
+    async def _timeline(self, request: web.Request) -> web.Response:
+        number = whole_number(request.match_info["turn"], "the turn")
+        started_ms = whole_number(request.query.get("started_ms"), "started_ms")
+        view = await self._find(request.match_info["id"])
+        if view.turn != number or started_ms not in (None, view.started_ms):
+            view = await to_thread(self._stored_turn, view.id, number, started_ms)
+        return answer(await self._timelines.of(view))
+
+    def _stored_turn(self, session_id: str, number: int | None, started_ms: int | None) -> SessionView:
+        """Turns can share a number. Without a start to tell them apart, the latest is meant."""
+        until_ms = None if started_ms is None else started_ms + 1
+        scope, cursor = Scope(session=session_id, since_ms=started_ms, until_ms=until_ms), None
+        while True:
+            page = self._history.turns(scope, PAGE_TURNS, cursor)
+            if record := next((each for each in page.turns if each.turn == number), None):
+                return record.view()
+            if (cursor := page.next) is None:
+                raise RefusedError(404, "no such turn")
 
     async def _report(self, request: web.Request) -> web.Response:
         names = request.query.get("by", Grouping.DAY).split(",")

@@ -18,6 +18,7 @@ from cvp_exporter.web.answers import RETRY_SOON, RefusedError
 from cvp_exporter.web.api import Api
 from cvp_exporter.web.events import STREAMS, Streams
 from cvp_exporter.web.manual import manual_routes
+from cvp_exporter.web.timelines import Timelines
 
 STUCK_S = 60  # without a round of the working loop
 
@@ -84,9 +85,10 @@ def make_app(
 
     app = web.Application(middlewares=[guard], client_max_size=1024)
     streams = app[STREAMS] = Streams(board.feed)
+    timelines = Timelines(board, context)
     app.on_response_prepare.append(add_headers)
-    app.on_shutdown.append(streams.close)
+    app.on_shutdown.extend([streams.close, timelines.close])
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
     app.add_routes([*(web.get(path, static) for path in files), *manual])
-    app.add_routes([web.get("/api/events", streams.serve, allow_head=False), *Api(board, history).routes()])
+    app.add_routes([web.get("/api/events", streams.serve, allow_head=False), *Api(board, history, timelines).routes()])
     return app

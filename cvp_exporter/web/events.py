@@ -6,13 +6,15 @@ from contextlib import suppress
 from aiohttp import web
 from msgspec import json, to_builtins
 
-from cvp_exporter.views.transitions import Feed, Transition
-from cvp_exporter.views.wording import Wording
+from cvp_exporter.views.transitions import Feed, Kind, Transition
+from cvp_exporter.views.wording import Wording, is_news
 from cvp_exporter.web.answers import RefusedError, whole_number, wording_for
 
 KEEP_ALIVE_S = 15.0  # proxies commonly give up after a silent minute
 MAX_STREAMS = 200
 WRITE_S = 30.0  # a reader that takes nothing for this long loses its place, and can resume
+
+_QUIET = Kind.STARTED, Kind.RESUMED, Kind.LOST  # nobody need act on these
 
 
 class Streams:
@@ -85,5 +87,7 @@ STREAMS = web.AppKey("streams", Streams)
 
 
 def _event(number: int, transition: Transition, wording: Wording | None) -> bytes:
-    content = to_builtins(transition) | {"news": wording.news(transition)} if wording else transition
+    content = to_builtins(transition)
+    if wording is not None:
+        content["news"] = wording.news(transition) if transition.kind not in _QUIET and is_news(transition) else None
     return b"id: %d\ndata: %s\n\n" % (number, json.encode(content))

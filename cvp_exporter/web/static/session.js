@@ -9,7 +9,7 @@ import { showTurns } from "./turns.js";
 
 const PAGE_TURNS = 500;
 const FOLLOW_MS = 2000;
-const NO_TIMELINE = { 404: "timeline.notInLog", 410: "timeline.logGone", 422: "timeline.tooLarge" };
+const READ_ON_MS = 200;
 
 const dialog = $("#session");
 const [newTimeline, newHistory] = [latestOnly(), latestOnly()];
@@ -37,20 +37,23 @@ async function loadRelatives(session, signal) {
   $("#relatives").replaceChildren(links.length ? element("ul.chips", {}, links) : "");
 }
 
-/** The timeline of a turn that is still open is fetched again and again. */
+/** The timeline of a turn that is still open is fetched again and again, as is one whose log takes long to read. */
 async function loadTimeline(signal) {
   const { session: id, turn, startedMs } = route();
   const session = await get(sessionPath(id), {}, { signal });
   drawHeading(session);
   const latest = turn === null || (turn === session.turn && startedMs === null);
   const path = `${sessionPath(session.id)}/turns/${turn ?? session.turn}`;
+  const again = (afterMs) => setTimeout(() => signal.aborted || attempt(loadTimeline, signal), afterMs);
   try {
     const timeline = await get(path, { started_ms: latest ? session.started_ms : startedMs }, { signal });
     drawTimeline($("#timeline"), timeline);
-    if (!timeline.outcome) setTimeout(() => signal.aborted || attempt(loadTimeline, signal), FOLLOW_MS);
+    if (!timeline.outcome) again(FOLLOW_MS);
   } catch (failure) {
-    if (!(failure.status in NO_TIMELINE)) throw failure;
-    $("#timeline").replaceChildren(element("p.banner.mild", {}, say(NO_TIMELINE[failure.status])));
+    const missing = { 404: "timeline.noTurn", 410: "timeline.logGone" }[failure.status];
+    if (missing) $("#timeline").replaceChildren(element("p.banner.mild", {}, say(missing)));
+    else if (failure.status === 503) again(READ_ON_MS);
+    else throw failure;
   }
 }
 

@@ -75,8 +75,10 @@ function calls(timeline, open) {
   ];
   const { entries, omitted } = timeline;
   const title = omitted ? say("timeline.longest", { n: entries.length, all: entries.length + omitted }) : say("timeline.calls", { n: entries.length });
-  const list = element("details", {}, element("summary", {}, title), table(columns, entries.map((entry) => tableRow(columns, entry))));
+  const fill = () => list.open && !list.querySelector("table") && list.append(table(columns, entries.map((entry) => tableRow(columns, entry))));
+  const list = element("details", { ontoggle: fill }, element("summary", {}, title));
   list.open = open ?? entries.length <= FEW_ENTRIES;
+  fill();
   return list;
 }
 
