@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ import click
 from cvp_exporter.cli import options
 from cvp_exporter.cli.sending import ENDING, Stopped, counted, handling, stop
 from cvp_exporter.errors import UserError
+from cvp_exporter.telemetry import environment
 
 if TYPE_CHECKING:
     from opentelemetry.trace import SpanContext
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from cvp_exporter.delivery.job import Job
     from cvp_exporter.delivery.outbox import Outbox
     from cvp_exporter.sources.selection import Selection
+    from cvp_exporter.telemetry.resource import Resource
     from cvp_exporter.turns.state import Finished
 
 UNSENT = 75  # EX_TEMPFAIL
@@ -53,7 +55,6 @@ def command(homes: Sequence[Path], agents: Sequence[str], price_file: Path | Non
 
     They become children of TRACEPARENT. The exit status is the command's, or 75 if it succeeded and spans are unsent.
     """
-    from cvp_exporter.telemetry import environment
 
     selection = options.selection_of(homes, agents)
     if environment.spans_are_switched_off():
@@ -75,7 +76,6 @@ def _job(selection: Selection, price_file: Path | None) -> Iterator[tuple[Job, O
     from cvp_exporter.delivery.job import Job
     from cvp_exporter.delivery.outbox import Outbox
     from cvp_exporter.sources.problems import ProblemLog
-    from cvp_exporter.telemetry import environment
     from cvp_exporter.telemetry.otlp import OtlpBackend
     from cvp_exporter.telemetry.resource import describe
     from cvp_exporter.telemetry.spans import SpanBuilder
@@ -84,21 +84,28 @@ def _job(selection: Selection, price_file: Path | None) -> Iterator[tuple[Job, O
     resource = describe(uuid4().hex)  # jobs that run side by side must not write to the same series
     captured = environment.captured(filter(selection.shares_text, selection.agent_names))
     builder, price = SpanBuilder(captured.__contains__, _trace_parent()), Prices(price_file)
-    with ExitStack() as stack:
-        outbox = Outbox(stack.enter_context(closing(OtlpBackend(resource))))
-        count: Callable[[Finished], None] = _ignore
-        if environment.pushes_metrics():
-            from cvp_exporter.telemetry.metrics import Metrics
-            from cvp_exporter.telemetry.push import Pusher
-
-            count = (metrics := Metrics(tuple)).finished
-            (pusher := Pusher(metrics.registry, resource)).start()
-            stack.callback(pusher.stop, PUSH_TIMEOUT_S)
+    with closing(OtlpBackend(resource)) as backend, _pushing(resource, outbox := Outbox(backend)) as count:
         yield Job(selection, builder=builder, outbox=outbox, price=price, report=ProblemLog(), count=count), outbox
 
 
-def _ignore(record: Finished) -> None:
-    """No metrics are pushed."""
+@contextmanager
+def _pushing(resource: Resource, outbox: Outbox) -> Iterator[Callable[[Finished], None]]:
+    """Gives what counts a record, if metrics are asked for."""
+    if not environment.pushes_metrics():
+        yield lambda record: None
+        return
+    from cvp_exporter.telemetry import definitions as d
+    from cvp_exporter.telemetry.metrics import Metrics
+    from cvp_exporter.telemetry.push import Pusher
+
+    metrics = Metrics(live_turns=list)
+    (pusher := Pusher(metrics.registry, resource)).start()
+    try:
+        yield metrics.finished
+    finally:
+        metrics.add(d.SPANS_SENT, amount=outbox.accepted)
+        metrics.add(d.SPANS_DROPPED, amount=outbox.dropped)
+        pusher.stop(PUSH_TIMEOUT_S)
 
 
 def _trace_parent() -> SpanContext | None:

@@ -1,7 +1,8 @@
 """Send the turns that begin while a command runs. Nothing is kept on disk."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.delivery.outbox import MAX_BATCH_BYTES, Outbox
@@ -100,7 +101,8 @@ class Job:
         self.left_open = len(living)
         for place, folded in list(self._followed.items()):
             if place not in living:
-                self._guarded(folded.log, self._close)
+                with self._isolated(folded.log):
+                    self._queue(folded.closing(), folded)
         return deliver(self._outbox) and not self._broken
 
     def _make_room(self) -> bool:
@@ -108,14 +110,13 @@ class Job:
 
     def _living(self) -> set[str]:
         """The places of the job's open turns whose lock or process is still there."""
-        endings = Endings("auto")
-        return {
-            place
-            for place, folded in self._followed.items()
-            if (turn := folded.open_turn) is not None
-            and not self._before.holds(turn, folded.log)
-            and folded.judge(endings, wall_clock())[0] is Fate.ALIVE
-        }
+        endings, living = Endings("auto"), set[str]()
+        for place, folded in list(self._followed.items()):
+            with self._isolated(folded.log):
+                is_own = folded.open_turn is not None and not self._before.holds(folded.open_turn, folded.log)
+                if is_own and folded.judge(endings, wall_clock())[0] is Fate.ALIVE:
+                    living.add(place)
+        return living
 
     def _catch_up(self, has_room: Callable[[], bool]) -> bool:
         """False if there was no room for all."""
@@ -124,12 +125,14 @@ class Job:
             while self._read.get(log.place) != log and log.place not in self._broken:
                 if not has_room():
                     return False
-                self._guarded(log, self._read_block)
+                with self._isolated(log):
+                    self._read_block(log)
         return True
 
-    def _guarded(self, log: LogFile, work: Callable[[LogFile], None]) -> None:
+    @contextmanager
+    def _isolated(self, log: LogFile) -> Iterator[None]:
         try:
-            work(log)
+            yield
         except Exception as error:
             self._broken.add(log.place)
             self._followed.pop(log.place, None)
@@ -145,10 +148,6 @@ class Job:
             self._queue(records, folded)
         elif not folded.reader.rewritten:
             self._read[log.place] = log
-
-    def _close(self, log: LogFile) -> None:
-        folded = self._followed[log.place]
-        self._queue(folded.closing(), folded)
 
     def _queue(self, records: list[Finished], folded: FoldedLog) -> None:
         for record in records:

@@ -22,7 +22,8 @@ FRAMING_BYTES = 4  # around each span in a request
 ASIDE_BYTES = 16 << 20  # of spans set aside; any more count as backlog, which stops the reading of logs
 FLUSH_S = 1  # a flush starts no request after this long, so that its progress can be recorded
 LONE_FAILURES = 8  # spans that fail alone, one after another, before the backend is taken to be at fault
-REFUSALS = 3  # of a span alone, before it is given up
+REFUSALS = 5  # of a span alone, before it is given up
+REFUSALS_IF_FICKLE = 20  # once the backend has taken a span that it had refused
 MAX_RETRY_AFTER_S = 600
 
 _ABOUT_THE_REQUEST = Verdict.INVALID, Verdict.FAILED  # so another request is worth trying at once
@@ -38,6 +39,14 @@ class _Suspect(Struct):
     refusals: int = 0  # as invalid, in a row
     outlasted: bool = False  # it was refused along with others, which were then accepted without it
     singled_out: bool = False  # others were accepted between two of its refusals
+
+    def failed_again(self, verdict: Verdict, accepted: int) -> None:
+        if verdict is Verdict.INVALID:
+            self.singled_out |= self.refusals > 0 and accepted > self.accepted_before
+            self.refusals += 1
+        else:
+            self.refusals, self.singled_out, self.outlasted = 0, False, False
+        self.accepted_before = accepted
 
 
 class Outbox:
@@ -57,7 +66,7 @@ class Outbox:
         self._queue_pause, self._aside_pause = Pause(self._random), Pause(self._random)
         self._asked_until_s = -inf
         self._batch_size = BatchSize()
-        self._lone_failures = 0
+        self._lone_failures, self._refusals_needed = 0, REFUSALS
         self._last_refused: tuple[Span | None, int] = None, 0  # a batch's last span, and `accepted` at the time
         self._reported: set[str] = set()
 
@@ -75,10 +84,9 @@ class Outbox:
     @property
     def due_in_s(self) -> float:
         """Until a flush has something to do; infinite when no span waits."""
-        due_s = min(
-            self._queue_pause.until_s if self._queue else inf, self._aside_pause.until_s if self._aside else inf
-        )
-        return max(due_s, self._asked_until_s, now_s := self._clock()) - now_s
+        queue_s = self._queue_pause.until_s if self._queue else inf
+        aside_s = self._aside_pause.until_s if self._aside else inf
+        return max(min(queue_s, aside_s), self._asked_until_s, now_s := self._clock()) - now_s
 
     def add(self, spans: Sequence[Span]) -> None:
         self._queue += spans
@@ -135,40 +143,34 @@ class Outbox:
         self._aside_bytes += self._take(1)
         self._lone_failures += 1
         if self._lone_failures > 1 and self._queue:  # a run of bad spans must not hide the good ones behind it
-            self._queue.rotate(self._random.choice((1, self._random.randrange(len(self._queue)))))
+            self._queue.rotate(self._random.choice((1, self._random.randrange(len(self._queue)))))  # the newest, or any
 
     def _retry_suspects(self, deadline_s: float) -> None:
-        fruitless = 0
+        in_doubt = 0
         for _ in range(len(self._aside)):
             suspect = self._aside[0]
             answer, _ = self._send([suspect.span])
             self._aside.rotate(-1)
             if answer.verdict is Verdict.ACCEPTED:
-                self._aside.pop()
-                return self._clear_suspects()
-            self._judge(suspect, answer)
-            fruitless += not suspect.singled_out
-            if answer.verdict not in _ABOUT_THE_REQUEST or fruitless >= LONE_FAILURES or self._clock() > deadline_s:
+                self._acquit(self._aside.pop())
+                return
+            suspect.failed_again(answer.verdict, self.accepted)
+            # The last span to wait has no others left to be compared with, but those that went before it.
+            if not (suspect.singled_out or (suspect.outlasted and len(self) == 1)):
+                in_doubt += 1
+            elif suspect.refusals >= self._refusals_needed:
+                self._aside_bytes -= len(self._aside.pop().span.encoded)
+                self._drop(1, answer.detail)
+            if answer.verdict not in _ABOUT_THE_REQUEST or in_doubt >= LONE_FAILURES or self._clock() > deadline_s:
                 break
-        if not fruitless:
+        if not in_doubt:
             self._aside_pause.end()
-        return self._aside_pause.lengthen(self._clock())
+        self._aside_pause.lengthen(self._clock())
 
-    def _judge(self, suspect: _Suspect, answer: Answer) -> None:
-        """`suspect` has just failed again, and is the last of those set aside."""
-        if answer.verdict is Verdict.INVALID:
-            suspect.singled_out |= suspect.refusals > 0 and self.accepted > suspect.accepted_before
-            suspect.refusals += 1
-        else:
-            suspect.refusals, suspect.singled_out, suspect.outlasted = 0, False, False
-        suspect.accepted_before = self.accepted
-        # The last span to wait has no others left to be compared with, but those that went before it.
-        if suspect.refusals >= REFUSALS and (suspect.singled_out or (suspect.outlasted and len(self) == 1)):
-            self._aside_bytes -= len(self._aside.pop().span.encoded)
-            self._drop(1, answer.detail)
-
-    def _clear_suspects(self) -> None:
+    def _acquit(self, accepted: _Suspect) -> None:
         """The backend took a span that had failed, so its failures proved nothing about the others either."""
+        if accepted.refusals:
+            self._refusals_needed = REFUSALS_IF_FICKLE
         self.add([suspect.span for suspect in self._aside])
         self._aside.clear()
         self._aside_bytes = 0

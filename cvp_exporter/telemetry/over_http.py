@@ -71,10 +71,12 @@ class HttpTransport:
         is_tls = self._url.lower().startswith("https")
         paths = (environment.tls_file(self._signal, name) if is_tls else None for name in environment.TLS_FILES)
         authority, certificate, key = (str(path) if path else None for path in paths)
+        headers = environment.headers(self._signal)
         return self._session.post(
             self._url,
             body,
-            headers=environment.headers(self._signal),
+            headers=headers,
+            auth=(lambda request: request) if "authorization" in headers else None,  # or ~/.netrc would replace it
             timeout=self._timeout_s,
             verify=authority or True,
             cert=(certificate, key) if certificate and key else certificate,

@@ -8,14 +8,13 @@ from itertools import pairwise
 
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.metrics.v1 import metrics_pb2 as pb
-from prometheus_client.samples import Sample
 
 from cvp_exporter.errors import UserError
 from cvp_exporter.telemetry import definitions as d
 from cvp_exporter.telemetry.answers import Answer, Verdict
 from cvp_exporter.telemetry.encoding import key_values, nanoseconds
 from cvp_exporter.telemetry.otlp import SCOPE, Connection
-from cvp_exporter.telemetry.registry import DEFINED, Reading, Registry, series_of, zeroed
+from cvp_exporter.telemetry.registry import DEFINED, Point, Reading, Registry, series_of
 from cvp_exporter.telemetry.resource import Resource
 
 DEFAULT_INTERVAL_MS = 15_000  # the standard minute is longer than most turns
@@ -24,8 +23,6 @@ REQUEST_BYTES = 1 << 20  # a request ends with the metric that passes this; gRPC
 _CUMULATIVE = pb.AGGREGATION_TEMPORALITY_CUMULATIVE
 
 log = logging.getLogger(__name__)
-
-Point = tuple[list[Sample], int]  # one series' samples, and their time in milliseconds
 
 
 class Pusher:
@@ -65,7 +62,8 @@ class Pusher:
     def _push(self) -> Answer | None:
         """The zeros of new series go in a request of their own, since a backend may refuse them as too old."""
         reading = self._registry.read(self._known)
-        if (failure := self._export(self._metrics(reading, zeros=True))) and failure.verdict is not Verdict.INVALID:
+        failure = self._export(self._metrics(reading, zeros=True))
+        if failure is not None and failure.verdict not in (Verdict.INVALID, Verdict.FAILED):
             return failure
         self._known = reading.known
         return self._export(self._metrics(reading, zeros=False))
@@ -73,8 +71,8 @@ class Pusher:
     def _metrics(self, reading: Reading, zeros: bool) -> Iterator[pb.Metric]:
         for family in reading.families:
             if zeros:
-                new = ((samples, reading.new.get(series)) for series, samples in series_of(family))
-                points = [(zeroed(samples), time_ms) for samples, time_ms in new if time_ms is not None]
+                zeros_of = (reading.zero_of(series, samples) for series, samples in series_of(family))
+                points = [zero for zero in zeros_of if zero is not None]
             else:
                 points = [(samples, reading.time_ms) for _, samples in series_of(family)]
             if points:

@@ -4,7 +4,7 @@
 therefore also given the zero that a new series started from, stamped with the time at which that was true.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 
 from msgspec import Struct
@@ -16,6 +16,7 @@ from cvp_exporter.clock import wall_clock
 from cvp_exporter.telemetry import definitions as d
 
 Series = tuple[str, tuple[str, ...]]  # a family's name, and its labels' values
+Point = tuple[list[Sample], int]  # one series' samples, and their time in milliseconds
 
 RECENT_MS = 10 * 60_000  # longer than any scrape interval, and well within what Prometheus takes of the past
 DEFINED = {metric.family: metric for metric in d.ALL}
@@ -31,6 +32,12 @@ class Reading(Struct, frozen=True):
     time_ms: int
     new: dict[Series, int]  # when each series that is new to the reader was zero
     known: int  # for the reader's next reading
+
+    def zero_of(self, series: Series, samples: list[Sample]) -> Point | None:
+        """The point that a reader needs before these samples, if any."""
+        if series not in self.new or not any(sample.value for sample in samples):
+            return None
+        return [Sample(sample.name, sample.labels, 0) for sample in samples], self.new[series]
 
 
 class Registry(CollectorRegistry):
@@ -57,7 +64,3 @@ def series_of(family: Family) -> Iterator[tuple[Series, list[Sample]]]:
     names = DEFINED[family.name].label_names
     for labels, samples in groupby(family.samples, lambda sample: tuple(sample.labels[name] for name in names)):
         yield (family.name, labels), list(samples)
-
-
-def zeroed(samples: Iterable[Sample]) -> list[Sample]:
-    return [Sample(sample.name, sample.labels, 0) for sample in samples]

@@ -8,7 +8,7 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.samples import Sample, Timestamp
 
-from cvp_exporter.telemetry.registry import Reading, Registry, series_of, zeroed
+from cvp_exporter.telemetry.registry import Reading, Registry, series_of
 
 SCRAPER_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
 MAX_SCRAPERS = 64
@@ -46,8 +46,8 @@ def _with_zeros(family: Family, reading: Reading) -> Family:
     extended = copy(family)
     extended.samples = []
     for series, samples in series_of(family):
-        if series in reading.new and any(sample.value for sample in samples):
-            samples = [*_at(zeroed(samples), reading.new[series]), *_at(samples, reading.time_ms)]
+        if (zero := reading.zero_of(series, samples)) is not None:
+            samples = [*_at(*zero), *_at(samples, reading.time_ms)]
         extended.samples += samples
     return extended
 

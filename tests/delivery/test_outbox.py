@@ -99,7 +99,7 @@ def test_an_invalid_span_that_came_alone_is_given_up_once_others_have_passed():
     world = World(poisoned([0], INVALID), 1).run(600)
     assert world.outbox.dropped == 0
     world.add(1)
-    assert (world.run(2).missing, world.outbox.dropped) == ({0}, 1)
+    assert (world.run(3).missing, world.outbox.dropped) == ({0}, 1)
 
 
 @pytest.mark.parametrize("verdict", [verdict for verdict in FAILURES if verdict is not INVALID])
@@ -114,11 +114,11 @@ def test_a_span_that_keeps_failing_is_kept_and_holds_up_no_others(verdict):
     assert (world.run(40).missing, world.outbox.dropped) == (set(), 0)
 
 
-@pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
+@pytest.mark.parametrize(("verdict", "share"), [(FAILED, 0.3), (FAILED, 0.6), (FAILED, 0.9), (INVALID, 0.3)])
 @pytest.mark.parametrize("seed", range(5))
-def test_random_failures_lose_nothing(share, seed):
+def test_random_failures_lose_nothing(verdict, share, seed):
     random = Random(seed)
-    world = World(lambda numbers: FAILED if random.random() < share else ACCEPTED, 100, seed)
+    world = World(lambda numbers: verdict if random.random() < share else ACCEPTED, 100, seed)
     for _ in range(30):
         world.run(1).add(3)
     assert (world.run(3600 if share > 0.6 else 60).missing, world.outbox.dropped) == (set(), 0)
