@@ -54,7 +54,7 @@ class Transcript:
 
     def block(self, block, after=2, stop=None, same=False, tokens=None, model="claude-opus-4-6", id=None, **more):
         if not same:
-            self.message_id = id or f"msg_{next(_numbers)}"
+            self.message_id = id or f"msg_{next(_numbers):024}"
         message = {"id": self.message_id, "model": model, "content": [block], "stop_reason": stop}
         more = {"requestId": f"req-{self.message_id}"} | more
         return self.row("assistant", after, message=message | {"usage": tokens or usage()}, **more)

@@ -6,11 +6,11 @@ whichever of them asks, and the first that holds a row owns it. A copy whose ori
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from glob import escape, iglob
-from itertools import islice
+from itertools import chain
 
 from msgspec import Struct
 
@@ -19,10 +19,10 @@ from cvp_exporter.sources.claude_code.cursor import HELD_MS
 from cvp_exporter.sources.claude_code.head import Head, blocks_of, lines_of, read_head
 from cvp_exporter.sources.claude_code.tail import last_stamp_ms
 
-ORIGIN_WINDOW_BYTES, ORIGIN_WINDOWS = 32 << 10, 64  # context of 150 KB comes before a first answer
+UNIQUE_ID_CHARS = 20  # a gateway that gives every answer the same id gives a short one
 
 _PLAIN_AGENT = re.compile("[0-9a-f]+")  # helpers that start from the parent's history have a word in their ids
-_mark = rows.tolerant(rows.Mark)
+_mark, _row = rows.tolerant(rows.Mark), rows.tolerant(rows.Row)
 
 
 class _Transcript(Struct, frozen=True):
@@ -58,11 +58,11 @@ class _Folder:
 _folder = lru_cache(256)(_Folder)
 
 
-def copied_ids(head: Head) -> set[str]:
+def copied_ids(head: Head, first_rows: Iterable[rows.Row]) -> set[str]:
     """The ids of the rows and messages that other files own, among them any that this one holds."""
     copied = _parents_ids(head) if head.parent_id is not None else set()
     relatives = _relatives(head)
-    if not (relatives or head.is_fork or _names_origin(head.path)):
+    if not (relatives or head.is_fork or _names_origin(head, first_rows)):
         return copied
     own = _read(head)
     for other in map(_read, relatives or _elsewhere(head, own.origins)):
@@ -71,11 +71,16 @@ def copied_ids(head: Head) -> set[str]:
     return copied
 
 
-def _names_origin(path: str) -> bool:
-    """Whether the first answer says that it was given in another session."""
-    for block in islice(blocks_of(path, ORIGIN_WINDOW_BYTES), ORIGIN_WINDOWS):
-        if (at := block.find(b'"type":"assistant"')) >= 0:
-            return b'"requestSessionId"' in block[block.rfind(b"\n", 0, at) + 1 : block.find(b"\n", at)]
+def own_rows(parsed: Iterable[rows.Row], copied: set[str]) -> Iterator[rows.Row]:
+    """Some copies get new rows and stamps, but an answer keeps its id."""
+    return (row for row in parsed if row.uuid not in copied and not (row.message and row.message.id in copied))
+
+
+def _names_origin(head: Head, first_rows: Iterable[rows.Row]) -> bool:
+    """Whether the first answer says that it was given in another session. A request's row is never copied."""
+    for row in chain(first_rows, map(_row, lines_of(head.path))):  # those in hand mostly save a reading
+        if row is not None and row.type in ("assistant", "api-request"):
+            return row.request_session_id not in ("", head.parent_id or head.id)
     return False
 
 
@@ -135,7 +140,7 @@ def _read(head: Head) -> _Transcript:
         if row.message is not None:
             messages.append((rows.time_ms(row.timestamp), row.uuid))
             if row.message.id:
-                ids.add(row.message.id)
+                ids.update([row.message.id] if len(row.message.id) >= UNIQUE_ID_CHARS else ())
                 origins.add(origin := row.request_session_id or row.session_id)
                 first_answered_in = first_answered_in or origin
     session_id = head.parent_id or head.id

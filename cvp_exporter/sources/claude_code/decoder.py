@@ -5,7 +5,6 @@ import io
 import os
 from collections import deque
 from contextlib import suppress
-from itertools import filterfalse
 
 import msgspec
 from msgspec import Struct, msgpack
@@ -13,7 +12,7 @@ from msgspec import Struct, msgpack
 from cvp_exporter import events as ev
 from cvp_exporter.sources.claude_code import rows
 from cvp_exporter.sources.claude_code.conversation import Conversation
-from cvp_exporter.sources.claude_code.copies import copied_ids
+from cvp_exporter.sources.claude_code.copies import copied_ids, own_rows
 from cvp_exporter.sources.claude_code.cursor import Place
 from cvp_exporter.sources.claude_code.head import Head, HeadFinder
 from cvp_exporter.sources.claude_code.vocabulary import AGENT, safe_id
@@ -46,19 +45,22 @@ class ClaudeCodeDecoder:
         self._path, self._report = path, report
         self._finder = HeadFinder(path)
         self._head: Head | None = None
-        self._copied: set[str] = set()
+        self._copied: set[str] | None = None
         self._early: deque[rows.Row] = deque(maxlen=MAX_EARLY_ROWS)  # those above the head
         self._own_logs: dict[str, bool] = {}  # by subagent
         self._conversation = Conversation(detail, self._has_own_log)
 
     def decode(self, lines: bytes) -> list[ev.Event]:
-        if self._head is None and not (lines := self._from_head(lines)):
+        if self._head is None:
+            lines = self._from_head(lines)
+        if self._head is None:
             return []
         parsed = self._parse(lines)
-        if self._early:
+        if self._copied is None:
+            self._copied = copied_ids(self._head, parsed)
             parsed[:0] = self._early
             self._early.clear()
-        return self._conversation.read(filterfalse(self._is_copy, parsed) if self._copied else parsed)
+        return self._conversation.read(own_rows(parsed, self._copied) if self._copied else parsed)
 
     def memory(self) -> bytes | None:
         if self._head is None or self._conversation.tools.has_open_plan_call():
@@ -67,10 +69,6 @@ class ClaudeCodeDecoder:
 
     def recall(self, memory: bytes) -> None:
         self._conversation.cursor.take_up(msgpack.decode(memory, type=Place))
-
-    def _is_copy(self, row: rows.Row) -> bool:
-        """A replayed answer may get a new row. Without a request's id, though, a message's may be a constant."""
-        return row.uuid in self._copied or bool(row.request_id and row.message and row.message.id in self._copied)
 
     def _from_head(self, lines: bytes) -> bytes:
         """The lines from the head's on, if it is among them."""
@@ -88,7 +86,7 @@ class ClaudeCodeDecoder:
 
     def _introduce(self, head: Head, row: rows.Identity) -> None:
         meta = _Meta() if head.parent_id is None else self._read_meta(head)
-        self._head, self._copied, self.version = head, copied_ids(head), clean(row.version)
+        self._head, self.version = head, clean(row.version)
         self.session = ev.SessionInfo(
             id=clean(head.id),
             created_ms=head.time_ms,

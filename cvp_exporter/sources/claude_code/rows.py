@@ -128,6 +128,7 @@ class Row(Struct, rename="camel", gc=False):
     timestamp: Stamp | None = None
     message: Message | None = None
     request_id: str | None = None
+    request_session_id: str = ""
     tool_use_result: Raw = NULL
     data: Progress | None = None
     subtype: str = ""

@@ -76,6 +76,12 @@ def test_a_gateways_constant_id_does_not_make_a_forks_answers_copies(tmp_path):
     assert fork.read().tokens == (300, 30)
 
 
+def test_an_early_resume_that_gave_copied_answers_new_rows(tmp_path):
+    original = Transcript(tmp_path, 5).whole_turn()
+    renewed = [row | {"uuid": f"new-{row['uuid']}", "requestId": None} for row in original.rows[1:]]
+    assert sum(inputs(original, fork_of(original, 1, rows=[original.rows[0], *renewed]))) == 2
+
+
 def test_history_that_is_written_again_is_counted_once(tmp_path):
     log = Transcript(tmp_path).whole_turn().whole_turn()
     log.copy(log.rows[:]).whole_turn().copy(log.rows[-2:])
