@@ -66,7 +66,7 @@ def replay(sessions: Sessions, model: Model, rebuild: bool) -> Run:
 
     loop = Replay(model, 86400, lambda _: None, keep, rebuild)
     run = Run([], loop.happenings, Recording())
-    for _ in loop.play(in_order(sessions)):
+    for _ in loop.run_events(in_order(sessions)):
         pass
     return run
 

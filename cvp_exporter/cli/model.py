@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cvp_exporter.learning.trial import Trial
     from cvp_exporter.store.registry import Registry
 
-_OCCASIONS = {Cause.DRIFT: "After drift", Cause.HISTORY: "From a long history", Cause.MANUAL: "On request"}
+_OCCASIONS = {Cause.DRIFT: "After drift", Cause.ROUTINE: "Routine", Cause.MANUAL: "On request"}
 
 
 @click.group("model")

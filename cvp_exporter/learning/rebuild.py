@@ -34,7 +34,7 @@ class _Bar(Struct, frozen=True):
     standard_errors: float
 
 
-LEVEL_BAR = _Bar(0.01, 1)  # low, because a new level cannot harm the published forecast
+LEVEL_BAR = _Bar(0.01, 0.5)  # low, because a new level cannot harm the published forecast
 TREES_BAR = _Bar(0.005, 2)
 
 

@@ -11,10 +11,10 @@ from cvp_exporter.learning.policy import COOL_DOWN_S, Order
 from cvp_exporter.learning.rebuild import challenge
 from cvp_exporter.learning.timeline import Observer, Timeline
 from cvp_exporter.learning.trial import Finding
-from cvp_exporter.offline.play import play_events
+from cvp_exporter.offline.play import play, play_events
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.selection import Selection
-from cvp_exporter.sources.stored import distinct_sessions, merged, stored_logs
+from cvp_exporter.sources.stored import distinct_sessions, stored_logs
 
 MAX_UNREAD = 2048
 
@@ -48,11 +48,14 @@ class Replay(Observer):
     def run(self, selection: Selection, report: Report) -> Iterator[float]:
         """Finds the logs at once. Iterate to replay them: it yields the share that is done."""
         sessions = distinct_sessions(stored_logs(selection, report), report)
-        return (done / len(sessions) for done in self.play(merged(sessions, report)))
+        return (done / len(sessions) for done in self._to_the_end(play(self._timeline, sessions, report)))
 
-    def play(self, events: Iterable[tuple[SessionInfo, Event | None]]) -> Iterator[int]:
+    def run_events(self, events: Iterable[tuple[SessionInfo, Event | None]]) -> Iterator[int]:
         """Yields the number of sessions that are done."""
-        yield from play_events(self._timeline, events)
+        return self._to_the_end(play_events(self._timeline, events))
+
+    def _to_the_end(self, playing: Iterator[int]) -> Iterator[int]:
+        yield from playing
         self._hand_over()
 
     def probed(self, track: Track, time_ms: int, reading: Reading | None) -> None:

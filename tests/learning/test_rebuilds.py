@@ -149,7 +149,9 @@ def test_a_long_history_is_tried_at_first_and_then_now_and_again():
         if order := policy.due(cool_down_s=0):
             tried.append((policy.turns, order.cause))
             policy.tried(order)
-    assert tried == [(turns, Cause.HISTORY) for turns in (150, 400, 650)]
+    assert tried == [(turns, Cause.ROUTINE) for turns in (150, 400, 650)]
+    policy.adopted()
+    assert [bool(policy.due(0)) for policy.turns in (758, 759)] == [False, True]
 
 
 def test_a_drift_that_a_new_model_cannot_have_seen_still_stands():

@@ -39,7 +39,7 @@ def test_a_first_start_rebuilds_in_another_process_and_commands_work_beside_it(r
     models, trials = (part.splitlines() for part in call("model", "list", *state).stdout.split("\n\nTrials\n"))
     assert [line[:14] for line in models] == [f"* {rebuilt}", f"  {model.id}"]
     assert "On request. Rejected: a trial needs 36" in trials[0]
-    assert f"From a long history. Promoted {rebuilt}: on " in trials[1]
+    assert f"Routine. Promoted {rebuilt}: on " in trials[1]
     assert rig.wait(1).kill().start(rebuild=True).learner.model.id == rebuilt
     call("model", "rollback", *state)
     assert rig.wait(2).learner.model.id == model.id
