@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from cvp_exporter.forecast.forecast import Forecast
 from cvp_exporter.turns.state import Phase
 from cvp_exporter.views.sessions import SessionView
 
@@ -35,14 +36,18 @@ class Row(Struct, frozen=True, gc=False):
     depth: int
     section: Section  # that of its family's most urgent member
     finished_subagents: int = 0  # of this turn; they have no rows
-    at_least_s: float | None = None  # while it delegates: the longest of its subagents' forecasts
+    at_least: Forecast | None = None  # while it delegates: the longest of its subagents' forecasts
+
+    @property
+    def at_least_s(self) -> float | None:
+        return self.at_least.remaining_s if self.at_least else None
 
 
 class _Family(Struct, frozen=True):
     view: SessionView
     children: list["_Family"]
     section: Section
-    remaining_s: float | None
+    forecast: Forecast | None
 
     def rank(self) -> tuple[int, float, int, str]:
         """Who has waited longest, what ends soonest, and what was heard of last."""
@@ -50,7 +55,7 @@ class _Family(Struct, frozen=True):
         if self.section is Section.NEEDS_YOU:
             within = -self.waiting_s()
         elif self.section is Section.RUNNING:
-            within = math.inf if self.remaining_s is None else self.remaining_s
+            within = self.forecast.remaining_s if self.forecast else math.inf
         else:
             within = -view.updated_ms
         return _URGENCY[self.section], within, view.started_ms, view.id
@@ -66,7 +71,7 @@ class _Family(Struct, frozen=True):
             depth,
             section,
             finished_subagents=sum(child.view.updated_ms >= view.started_ms for child in over),
-            at_least_s=None if view.forecast else self.remaining_s,
+            at_least=None if view.forecast else self.forecast,
         )
         for child in sorted(self.children, key=lambda child: (_URGENCY[child.section], child.view.started_ms)):
             if child.section is not Section.FINISHED:
@@ -86,10 +91,11 @@ def arrange(sessions: Sequence[SessionView]) -> list[Row]:
         own = children[view.id] if depth < MAX_DEPTH else []
         members = [family(child, depth + 1) for child in own if id(child) not in placed]
         sections = [_SECTIONS.get(view.phase, Section.RUNNING), *(member.section for member in members)]
-        remaining_s = view.forecast.remaining_s if view.forecast else None
-        if view.phase is Phase.DELEGATING and remaining_s is None:
-            remaining_s = max((each.remaining_s for each in members if each.remaining_s is not None), default=None)
-        return _Family(view, members, min(sections, key=_URGENCY.__getitem__), remaining_s)
+        forecast = view.forecast
+        if view.phase is Phase.DELEGATING and forecast is None:
+            known = [member.forecast for member in members if member.forecast]
+            forecast = max(known, key=lambda each: each.remaining_s, default=None)
+        return _Family(view, members, min(sections, key=_URGENCY.__getitem__), forecast)
 
     # Those with a parent come last: any that are left by then are too deep, or name each other as parents.
     candidates = sorted(sessions, key=lambda view: view.parent_id in ids)

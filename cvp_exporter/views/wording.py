@@ -53,7 +53,7 @@ class Wording:
         """Of something that was measured."""
         minutes, s = divmod(round(seconds), 60)
         h, m = divmod(minutes, 60)
-        if seconds < 0.95:
+        if 0 < seconds < 0.95:
             return self.say("unit.s", s=f"{seconds:.1f}")
         if h:
             return self.say("unit.hms", h=h, m=m, s=s)

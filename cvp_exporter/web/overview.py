@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from cvp_exporter.forecast.forecast import Forecast
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.views.nesting import Section, arrange, short_ids
 from cvp_exporter.views.sessions import SessionView, Snapshot
@@ -14,6 +15,7 @@ class WordedRow(Struct, frozen=True, gc=False, kw_only=True):
     depth: int
     short_id: str
     finished_subagents: int
+    at_least: Forecast | None
     doing: str
     marks: list[str]
     timing: str
@@ -41,6 +43,7 @@ def overview(snapshot: Snapshot, wording: Wording) -> Overview:
             depth=row.depth,
             short_id=short[row.view.id],
             finished_subagents=row.finished_subagents,
+            at_least=row.at_least,
             doing=wording.doing(row.view),
             marks=wording.marks(row.view),
             timing=wording.timing(row.view, row.at_least_s),

@@ -6,8 +6,8 @@ import signal
 import socket
 import ssl
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -43,20 +43,29 @@ async def serve(
 
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, end)
+    async with listening(app, listener, tls):
+        (thread := threading.Thread(target=run, name="engine", daemon=True)).start()
+        await ending.wait()
+        stop()
+    thread.join(STOP_S)
+    if failures:
+        raise failures[0]
+
+
+@asynccontextmanager
+async def listening(app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     runner = web.AppRunner(
         app, access_log=None, keepalive_timeout=KEEPALIVE_S, shutdown_timeout=0.1, handler_cancellation=True
     )
     await runner.setup()
+    loop = asyncio.get_running_loop()
     server = await loop.create_server(_evicting(runner), sock=listener, ssl=tls, backlog=MAX_CONNECTIONS // 4)
-    (thread := threading.Thread(target=run, name="engine", daemon=True)).start()
-    await ending.wait()
-    stop()
-    server.close()
-    await runner.cleanup()
-    thread.join(STOP_S)
-    if failures:
-        raise failures[0]
+    try:
+        yield
+    finally:
+        server.close()
+        await runner.cleanup()
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

@@ -1,6 +1,7 @@
 // Who needs me, what finishes next, and should I wait? At the top of the page, and in the tab's title and icon.
 import { $, setText } from "./dom.js";
-import { chance, ending, joined } from "./format.js";
+import { chance, ending, forecastOf } from "./forecast.js";
+import { joined } from "./format.js";
 import { say } from "./phrases.js";
 
 const PRODUCT = "cvp-exporter";
@@ -26,25 +27,25 @@ function whoNeedsMe(rows) {
 }
 
 function whatIsNext(running) {
-  const next = running.find((row) => row.session.forecast);
-  if (next) return [nameOf(next), joined([next.timing, ending(next.session.forecast)])];
+  const next = running.find(forecastOf);
+  if (next) return [nameOf(next), joined([next.timing, ending(next)])];
   return running.length ? [say("answer.unknown"), joined([nameOf(running[0]), running[0].doing])] : [say("answer.nothing"), say("answer.noneRuns")];
 }
 
 function shouldIWait(running, needed) {
-  const known = running.filter((row) => row.session.forecast);
+  const known = running.filter(forecastOf);
   if (!known.length) {
     if (running.length) return [say("answer.unknown"), say("answer.noForecast")];
     return needed ? [say("answer.no"), say("answer.yourMove")] : [say("answer.no"), say("answer.allDone")];
   }
   const best = (horizon) => {
-    const row = known.reduce((one, other) => (other.session.forecast[horizon] > one.session.forecast[horizon] ? other : one));
-    const share = row.session.forecast[horizon];
-    return { share, reason: say(`answer.${horizon}`, { chance: chance(share), name: nameOf(row) }) };
+    const row = known.reduce((one, other) => (forecastOf(other)[horizon] > forecastOf(one)[horizon] ? other : one));
+    const reason = say(`answer.${horizon}`, { chance: chance(row, horizon), name: nameOf(row) });
+    return { likely: forecastOf(row)[horizon] >= LIKELY, bound: Boolean(row.at_least), reason };
   };
   const [minute, five] = [best("done_1m"), best("done_5m")];
-  if (minute.share >= LIKELY) return [say("answer.stay"), minute.reason];
-  return [say(five.share >= LIKELY ? "answer.shortBreak" : "answer.walkAway"), five.reason];
+  if (minute.likely && !minute.bound) return [say("answer.stay"), minute.reason];
+  return [say(five.likely ? "answer.shortBreak" : "answer.walkAway"), five.reason];
 }
 
 function setTab(title, colour) {

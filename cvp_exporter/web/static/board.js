@@ -1,24 +1,16 @@
 // The sections and their rows. The exporter has ordered and worded them; clock times are the browser's.
 import { $, element, setChildren, setText } from "./dom.js";
-import { ago, chance, clock, ending, joined, percent } from "./format.js";
+import { chance, ending, forecastOf } from "./forecast.js";
+import { ago, clock, joined, percent } from "./format.js";
 import { say } from "./phrases.js";
 import { addressOf, go } from "./route.js";
 import { steadyWithin } from "./steady.js";
 
-const SECTIONS = ["needs_you", "running", "lost", "finished"];
 const PARTS = ["workspace", "title", "about", "doing", "marks", "percent", "time", "range", "clock", "chance", "within"];
 
 const items = new Map();
 let latest = null;
 const steady = steadyWithin($("#sessions"), () => latest && drawBoard(latest));
-
-const sections = SECTIONS.map((name) => {
-  const title = element("span", { "data-say": `section.${name}`, id: `${name}-title` });
-  const heading = element("h2", {}, title, " ", element("span.count"));
-  const node = element("section", { id: name, "aria-labelledby": title.id, hidden: "" }, heading, element("ul.card"));
-  $("#sessions").append(node);
-  return node;
-});
 
 function itemFor(key, id) {
   if (!items.has(key)) {
@@ -31,8 +23,9 @@ function itemFor(key, id) {
   return items.get(key);
 }
 
-function clockLine(session, nowMs) {
-  if (session.forecast) return ending(session.forecast);
+function clockLine(row, nowMs) {
+  const { session } = row;
+  if (forecastOf(row)) return ending(row);
   if (session.phase === "done") return joined([say("time.endedAt", { time: clock(session.updated_ms) }), ago(nowMs - session.updated_ms)]);
   if (session.waiting_s !== null) return say("time.since", { time: clock(nowMs - 1000 * session.waiting_s) });
   return say("time.startedAt", { time: clock(session.started_ms) });
@@ -55,9 +48,9 @@ function drawRow({ button, parts, bar }, row, { agents, now_ms }) {
     percent: percent(session.progress),
     time: row.timing,
     range: row.interval && `(${row.interval})`,
-    clock: clockLine(session, now_ms),
-    chance: session.forecast ? chance(session.forecast.done_1m) : "",
-    within: session.forecast ? say("withinMinute") : "",
+    clock: clockLine(row, now_ms),
+    chance: forecastOf(row) ? chance(row, "done_1m") : "",
+    within: forecastOf(row) ? say("withinMinute") : "",
   };
   for (const name of PARTS) setText(parts[name], texts[name]);
   const failed = session.phase === "done" && !["completed", "forked"].includes(session.outcome);
@@ -84,7 +77,7 @@ export function drawBoard(overview) {
   for (const { key, row } of wanted) drawRow(itemFor(key, row.session.id), row, overview);
   const places = steady(wanted);
   const focused = document.activeElement;
-  for (const section of sections) {
+  for (const section of document.querySelectorAll("#sessions section")) {
     const own = places.filter((place) => place.section === section.id);
     section.hidden = !own.length;
     setText($(".count", section), String(own.filter((place) => place.key === place.family).length));

@@ -3,7 +3,7 @@ import { element } from "./dom.js";
 import { joined } from "./format.js";
 
 const GRID_LINES = 4;
-const AXIS_LABELS = 4; // as many as a phone has room for
+const LABEL_PX = 130; // of the window's width, for each label under the columns
 
 /** The smallest round step of which GRID_LINES reach `highest`. */
 function roundStep(highest, { unit = 1, least }) {
@@ -14,16 +14,17 @@ function roundStep(highest, { unit = 1, least }) {
 
 /**
  * `series` are `{ name, colour }`, and `columns` are `{ label, values, note }` with a value for each series.
+ * A column with a note gets a hatched cap, which the legend calls `noteName`.
  * `scale` has `format` for values, `tick` for the axis, the `least` step, and the `unit` in which steps are round.
  */
-export function columnChart({ title, series, columns, scale }) {
+export function columnChart({ title, series, columns, scale, noteName }) {
   const sum = (values) => values.reduce((total, value) => total + value, 0);
   const highest = Math.max(...columns.map(({ values }) => sum(values)));
   const step = roundStep(highest, scale);
   const lines = Math.max(Math.ceil(highest / step), 1);
   const height = (value) => `${(100 * value) / (step * lines)}%`;
   const readout = element("p.readout", { "aria-live": "polite" });
-  const every = Math.ceil(columns.length / AXIS_LABELS);
+  const every = Math.ceil(columns.length / Math.min(Math.max(Math.floor(innerWidth / LABEL_PX), 3), 8));
 
   const bars = columns.map(({ label, values, note }, index) => {
     const parts = series.map(({ name }, at) => values[at] > 0 && `${name} ${scale.format(values[at])}`);
@@ -42,6 +43,7 @@ export function columnChart({ title, series, columns, scale }) {
   const grid = Array.from({ length: lines + 1 }, (_, line) =>
     element("div.gridline", { style: { bottom: height(step * line) }, "aria-hidden": "true" }, element("small", {}, scale.tick(step * line))));
   const legend = series.map(({ name, colour }) => element("li", {}, element("span.swatch", { style: { background: colour } }), name));
+  if (columns.some(({ note }) => note)) legend.push(element("li", {}, element("span.swatch.unknown"), noteName));
   readout.textContent = bars.at(-1).ariaLabel;
   return element("figure", { "aria-label": title },
     element("div.plot", { onkeydown: walk }, grid, bars),

@@ -1,7 +1,7 @@
 // Numbers and times, in the reader's language and time zone.
 import { language, say } from "./phrases.js";
 
-const MINUTE_MS = 60_000;
+export const MINUTE_MS = 60_000;
 const TIME = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const DAY = { month: "short", day: "numeric" };
 
@@ -18,14 +18,8 @@ export const count = (number) => formatted(Intl.NumberFormat, {}, number);
 export const compact = (number) => formatted(Intl.NumberFormat, { notation: "compact", maximumSignificantDigits: 3 }, number);
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
-/** A forecast is never certain, so it is not rounded to look so. */
-export function chance(share) {
-  if (share < 0.01) return "<1%";
-  return share > 0.99 ? ">99%" : percent(share);
-}
-
 export function length(seconds) {
-  if (seconds < 0.95) return say("unit.s", { s: seconds.toFixed(1) });
+  if (seconds > 0 && seconds < 0.95) return say("unit.s", { s: seconds.toFixed(1) });
   const whole = Math.round(seconds);
   const parts = { h: Math.floor(whole / 3600), m: Math.floor(whole / 60) % 60, s: whole % 60 };
   return say(parts.h ? "unit.hms" : parts.m ? "unit.ms" : "unit.s", parts);
@@ -49,12 +43,6 @@ export function clock(ms) {
   if (Number.isNaN(date.getTime())) return "–"; // a log can hold a stamp that no calendar has
   if (date.toDateString() === today.toDateString()) return day(date, TIME);
   return day(date, { ...(date.getFullYear() !== today.getFullYear() && { year: "numeric" }), ...DAY, ...TIME });
-}
-
-/** The upper bound is rounded up, so that "by" stays true. */
-export function ending({ remaining_s, upper_s }) {
-  const at = (seconds, round) => clock(round((Date.now() + 1000 * seconds) / MINUTE_MS) * MINUTE_MS);
-  return say("time.likely", { likely: at(remaining_s, Math.round), latest: at(upper_s, Math.ceil) });
 }
 
 export function ago(passedMs) {

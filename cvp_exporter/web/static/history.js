@@ -47,7 +47,7 @@ function drawTotals(total) {
   const unpriced = total.unpriced_tokens > 0;
   const tiles = {
     cost: [
-      total.cost_usd === null ? MEASURES.cost.text(total) : dollars(total.cost_usd),
+      total.cost_usd === null ? MEASURES.cost.text(total) : dollars(total.cost_usd) + (unpriced ? "+" : ""),
       unpriced ? say("history.unpriced", { tokens: compact(total.unpriced_tokens) }) : say("history.listPrices"),
     ],
     tokens: [MEASURES.tokens.text(total), say("history.cached", { share: percent(total.cache_read_tokens / (total.input_tokens || 1)) })],
@@ -64,11 +64,13 @@ function nameOf(row, grouping) {
   return element("bdi", {}, (grouping === "agent" && agents[row.agent]) || row[grouping] || "–");
 }
 
-function drawBreakdown({ rows }, grouping, measureName) {
+function drawBreakdown({ rows, total }, grouping, measureName) {
   const { value } = MEASURES[measureName];
   const sorted = grouping === "day" ? rows.toReversed() : rows.toSorted((one, other) => value(other) - value(one));
-  const highest = rows.reduce((most, row) => Math.max(most, value(row)), 0) || 1;
-  const bar = (row) => element("div.track", {}, element("span.mark.model", { style: { width: percent(value(row) / highest) } }));
+  const bar = (row) => {
+    const share = percent(value(row) / value(total));
+    return element("div.track", { role: "img", "aria-label": share, title: share }, element("span.mark.model", { style: { width: share } }));
+  };
   const columns = [
     { heading: say(`by.${grouping}`), cell: (row) => nameOf(row, grouping), kind: "name" },
     { heading: say("column.share"), cell: (row) => value(row) > 0 && bar(row), kind: "share" },

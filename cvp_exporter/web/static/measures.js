@@ -24,7 +24,7 @@ export const MEASURES = {
     value: (row) => row.cost_usd ?? 0,
     text: cost,
     series: byAgent((row) => row.cost_usd ?? 0),
-    scale: () => ({ least: 0.01, format: dollars, tick: (usd) => `$${compact(usd)}` }),
+    scale: () => ({ least: 0.01, format: dollars, tick: (usd) => (Number.isInteger(usd) ? `$${compact(usd)}` : dollars(usd)) }),
     note: (rows) => rows.some((row) => row.unpriced_tokens) && say("history.unpriced", { tokens: compact(sum(rows, (row) => row.unpriced_tokens)) }),
   },
   tokens: {
@@ -83,5 +83,6 @@ export function chartOf(name, rows, agents, { since, until }) {
     const own = rows.filter((row) => row.day.startsWith(prefix));
     return { label, values: series.map(({ value }) => sum(own, value)), note: measure.note?.(own), total: sum(own, measure.value) };
   });
-  return { title: say(`measure.${name}`), series, columns, scale: measure.scale(Math.max(...columns.map(({ total }) => total))) };
+  const scale = measure.scale(Math.max(...columns.map(({ total }) => total)));
+  return { title: say(`measure.${name}`), series, columns, scale, noteName: say("cost.unpriced") };
 }

@@ -1,6 +1,6 @@
 // The dialog of one session: a turn's timeline, its relatives, and its history.
 import { failureNotice, get, latestOnly, sessionPath } from "./client.js";
-import { $, element, setText } from "./dom.js";
+import { $, element, setMessage, setText } from "./dom.js";
 import { joined } from "./format.js";
 import { say } from "./phrases.js";
 import { addressOf, go, route } from "./route.js";
@@ -10,6 +10,8 @@ import { showTurns } from "./turns.js";
 const PAGE_TURNS = 500;
 const FOLLOW_MS = 2000;
 const READ_ON_MS = 200;
+const STORE_MS = 1000;
+const STORE_TRIES = 3;
 
 const dialog = $("#session");
 const [newTimeline, newHistory] = [latestOnly(), latestOnly()];
@@ -17,8 +19,15 @@ let shownId = null;
 let overview = null;
 let opener = null;
 
+const rowOf = (id, within = overview) => within?.rows.find((row) => row.session.id === id);
+
+function drawPresent() {
+  const row = rowOf(shownId);
+  setMessage($("#session-now"), row && row.session.phase !== "done" ? joined([row.doing, ...row.marks, row.timing]) : "");
+}
+
 function drawHeading(session) {
-  const row = overview?.rows.find((each) => each.session.id === session.id);
+  const row = rowOf(session.id);
   setText($("#session-title"), joined([session.workspace || session.id, session.title]));
   setText($("#session-about"), joined([
     overview?.agents[session.agent] ?? session.agent,
@@ -44,24 +53,26 @@ async function loadTimeline(signal) {
   drawHeading(session);
   const latest = turn === null || (turn === session.turn && startedMs === null);
   const path = `${sessionPath(session.id)}/turns/${turn ?? session.turn}`;
-  const again = (afterMs) => setTimeout(() => signal.aborted || attempt(loadTimeline, signal), afterMs);
   try {
     const timeline = await get(path, { started_ms: latest ? session.started_ms : startedMs }, { signal });
     drawTimeline($("#timeline"), timeline);
-    if (!timeline.outcome) again(FOLLOW_MS);
+    if (!timeline.outcome) later(loadTimeline, signal, FOLLOW_MS);
   } catch (failure) {
     const missing = { 404: "timeline.noTurn", 410: "timeline.logGone" }[failure.status];
     if (missing) $("#timeline").replaceChildren(element("p.banner.mild", {}, say(missing)));
-    else if (failure.status === 503) again(READ_ON_MS);
+    else if (failure.status === 503) later(loadTimeline, signal, READ_ON_MS);
     else throw failure;
   }
 }
 
-async function loadHistory(signal) {
+/** A turn that has only just ended is stored a moment after it is shown. */
+async function loadHistory(signal, tries = STORE_TRIES) {
   const session = await get(sessionPath(route().session), {}, { signal });
   const turns = showTurns($("#session-turns"), { session: session.id, limit: PAGE_TURNS }, signal);
-  await Promise.all([turns, loadRelatives(session, signal)]);
+  const [[newest]] = await Promise.all([turns, loadRelatives(session, signal)]);
   $("#session-history").hidden = false;
+  const behind = (newest?.turn ?? 0) < session.turn - (session.outcome ? 0 : 1);
+  if (behind && tries > 1) later(() => loadHistory(signal, tries - 1), signal, STORE_MS);
 }
 
 function attempt(load, signal) {
@@ -71,6 +82,8 @@ function attempt(load, signal) {
     $("#session-message").replaceChildren(failureNotice(failure, reloadSession));
   });
 }
+
+const later = (load, signal, afterMs) => setTimeout(() => signal.aborted || attempt(load, signal), afterMs);
 
 export function reloadSession() {
   if (!dialog.open) return;
@@ -93,18 +106,17 @@ export function showSession({ session: id }) {
   shownId = id;
   $("#relatives").replaceChildren();
   $("#session-history").hidden = true;
-  drawHeading(overview?.rows.find((row) => row.session.id === id)?.session ?? { id });
+  drawHeading(rowOf(id)?.session ?? { id });
+  drawPresent();
   reloadSession();
 }
 
 /** A turn's start or end changes what is open. It is told by the rows, which also change after a restart. */
 export function sessionsChanged(fresh) {
-  const stage = (rows) => {
-    const session = rows?.find((row) => row.session.id === shownId)?.session;
-    return session && `${session.turn} ${session.outcome}`;
-  };
-  const [before, after] = [stage(overview?.rows), stage(fresh.rows)];
+  const stage = (row) => row && `${row.session.turn} ${row.session.outcome}`;
+  const [before, after] = [stage(rowOf(shownId)), stage(rowOf(shownId, fresh))];
   overview = fresh;
+  drawPresent();
   if (before && before !== after) reloadSession();
 }
 

@@ -86,7 +86,7 @@ export function drawTimeline(place, timeline) {
   const before = place.dataset.turn === String(timeline.started_ms) ? place.querySelector("details") : null;
   const hadFocus = before?.contains(document.activeElement);
   const facts = joined([
-    timeline.outcome ? outcome(timeline) : say("timeline.open"),
+    timeline.outcome && outcome(timeline),
     say("steps", { n: timeline.steps }),
     timeline.tokens.input > 0 && say("tokensInOut", { input: compact(timeline.tokens.input), output: compact(timeline.tokens.output) }),
     timeline.tokens.input > 0 && cost(timeline),

@@ -45,7 +45,7 @@ function columnsFor(ofOneSession) {
   ].map(([name, cell, kind]) => ({ heading: say(`column.${name}`), cell, kind }));
 }
 
-/** Resolves once the first page is shown in `place`. */
+/** Gives the first page's turns, once they are shown in `place`. */
 export async function showTurns(place, query, signal) {
   const columns = columnsFor(Boolean(query.session));
   const [grid, foot] = [table(columns, []), element("div.more")];
@@ -59,8 +59,10 @@ export async function showTurns(place, query, signal) {
     const shown = element("span.quiet", {}, say(next ? "turns.latest" : "turns.all", { n: body.rows.length }));
     foot.replaceChildren(shown, next ? element("button", { type: "button", onclick: more }, say("turns.older")) : "");
     if (cursor) rows[0]?.querySelector("a").focus({ preventScroll: true }); // the button that had the focus is gone
+    return turns;
   }
 
-  await load(null);
+  const first = await load(null);
   place.replaceChildren(...(body.rows.length ? [grid, foot] : [element("p.quiet", {}, say("turns.none"))]));
+  return first;
 }
