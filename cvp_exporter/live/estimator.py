@@ -69,7 +69,7 @@ class Estimator:
         try:
             response = requests.post(
                 self._url,
-                json={"model": settings.model, "messages": messages, "max_tokens": 200} | _without_thinking(settings),
+                json={"model": settings.model, "messages": messages, "max_tokens": 200, **_without_thinking(settings)},
                 headers={"Authorization": f"Bearer {settings.api_key}"} if settings.api_key else {},
                 timeout=TIMEOUT_S,
                 allow_redirects=False,
