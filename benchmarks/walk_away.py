@@ -34,10 +34,11 @@ def status(folder: Path) -> None:
     report(f"`status`, whole process, {LIVE_TURNS} live turns", _quantiles(times_s, 90))
 
 
-def _start_wait(session_id: str, state_dir: Path) -> psutil.Popen:
+def _start_wait(session_id: str, state_dir: Path) -> subprocess.Popen:
     command = [*COMMAND, "wait", session_id, "--state-dir", state_dir]
-    wait = psutil.Popen(command, env=environment(), stdout=subprocess.DEVNULL)
-    until(lambda: wait.net_connections() and wait.status() == psutil.STATUS_SLEEPING, pause=0.02)
+    wait = subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL)
+    process = psutil.Process(wait.pid)
+    until(lambda: process.net_connections() and process.status() == psutil.STATUS_SLEEPING, pause=0.02)
     return wait
 
 
