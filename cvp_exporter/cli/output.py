@@ -46,6 +46,17 @@ def descriptor_of(path: Path) -> int | None:
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
     """A run that fails leaves the earlier file as it was. A stream is written to where it stands, never replaced."""
+    try:
+        with _destination(path) as file:
+            yield file
+    except OSError as error:
+        if isinstance(error, BrokenPipeError):  # the reader has had enough, which click takes quietly
+            raise
+        raise UserError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+@contextmanager
+def _destination(path: Path) -> Iterator[TextIO]:
     if (descriptor := descriptor_of(path)) is not None:
         with _opened(os.dup(descriptor)) as file:
             yield file

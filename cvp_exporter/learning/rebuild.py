@@ -47,7 +47,8 @@ class _Losses(Struct, frozen=True):
     @classmethod
     def of(cls, rows: Rows, current: Array, challenger: Array) -> "_Losses":
         turn = np.unique(rows.example, return_inverse=True)[1]
-        return cls(*(np.bincount(turn, rows.weight * pinball(each, rows.target)) for each in (current, challenger)))
+        losses = (np.bincount(turn, rows.weight * pinball(each, rows.target)) for each in (current, challenger))
+        return cls(*(each.astype(np.float64) for each in losses))
 
     @property
     def gain(self) -> float:

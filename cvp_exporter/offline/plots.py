@@ -12,6 +12,7 @@ from cvp_exporter.offline.verdict import AIM
 
 Point = tuple[float, float]
 
+MIN_BIN_SHARE = 0.02  # a thinner bin would plot noise as boldly as the rest
 _STAGES = {Stage.MODEL: ("second", "model alone"), Stage.CALIBRATED: ("first", "published")}
 _DURATIONS = {0: "0", 10: "10 s", 60: "1 min", 600: "10 min", 7200: "2 h"}
 
@@ -55,7 +56,13 @@ def summary_plots(report: Report) -> list[Plot]:
         ("second", "table"): [band.survival_table.log_error for band in bands],
         ("third", "counting"): [band.step_counting.log_error for band in bands],
     }
-    chances = {("first", "within 1 min"): report.done_1m, ("third", "within 5 min"): report.done_5m}
+    chances = [
+        Line(style, name, [(each.chance, each.frequency.value) for each in bins if each.share >= MIN_BIN_SHARE])
+        for style, name, bins in (
+            ("first", "within 1 min", report.done_1m.bins),
+            ("third", "within 5 min", report.done_5m.bins),
+        )
+    ]
     return [
         Plot(
             "Error beside the baselines; lower is better",
@@ -85,7 +92,7 @@ def summary_plots(report: Report) -> list[Plot]:
             "Calibration of the chances of ending",
             _percent("Chance given", quarters),
             _percent("How often it happened", quarters),
-            [diagonal, *(Line(*key, [(b.chance, b.frequency.value) for b in c.bins]) for key, c in chances.items())],
+            [diagonal, *chances],
         ),
     ]
 

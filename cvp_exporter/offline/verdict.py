@@ -113,12 +113,12 @@ def _interval(report: Report) -> str:
 
 def _chances(report: Report) -> str:
     return (
-        f"The chance of ending within 1 minute was {100 * report.done_1m.gap:.1f} points from how often that "
-        f"happened, and within 5 minutes {100 * report.done_5m.gap:.1f}."
+        f"The chances of ending within 1 and 5 minutes were {100 * report.done_1m.gap:.1f} and "
+        f"{100 * report.done_5m.gap:.1f} percentage points from how often that happened."
     )
 
 
 def _progress(report: Report) -> str:
     error, frozen = report.progress.error, report.progress.frozen
     still = f", and stood still on {percent(frozen)} of ticks" if frozen else ""
-    return f"The bar was {percent(error)} of its length from the truth{still}."
+    return f"The bar was typically off by {percent(error)} of its length{still}."

@@ -48,6 +48,12 @@ def test_no_log_is_overwritten_even_through_a_link(log, tmp_path):
     assert (tmp_path / log).read_text() == "rows"
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux")
+def test_a_full_disk_is_named():
+    with pytest.raises(UserError, match="/dev/full cannot be written: No space"), replacing(Path("/dev/full")) as file:
+        file.write("result")
+
+
 def test_open_turns_are_counted_on_standard_error(capsys):
     for turns in range(3):
         say_left_open(turns)
