@@ -18,7 +18,7 @@ from cvp_exporter.views.nesting import matching
 from cvp_exporter.views.sessions import SessionView, Snapshot, TurnRecord
 from cvp_exporter.views.transitions import Transition
 
-ANNOUNCEMENT = "exporter.json"
+ADDRESS_FILE = "exporter.json"
 INSTANCE = "X-Cvp-Instance"
 ANSWER_S = 5.0
 STARTING_S = 10.0  # that a starting exporter is given to find the running turns
@@ -34,7 +34,11 @@ class AbsentError(Exception):
 
 
 class UnavailableError(UserError):
-    """It is there, but cannot answer yet."""
+    """It may be there, but gives no answer."""
+
+
+class StartingError(UnavailableError):
+    """It has not found the running turns yet."""
 
 
 class _Turns(Struct):
@@ -59,7 +63,7 @@ class Exporter(Struct, frozen=True):
             try:
                 with self._get("/api/sessions") as response:
                     return self._decoded(response, Snapshot)
-            except UnavailableError:
+            except StartingError:
                 if time.monotonic() >= deadline_s:
                     raise
                 time.sleep(0.1)
@@ -156,7 +160,7 @@ class Exporter(Struct, frozen=True):
 
     def _decoded(self, response: HTTPResponse, kind: type[T]) -> T:
         if response.status == HTTPStatus.SERVICE_UNAVAILABLE:
-            raise UnavailableError(f"The exporter at {self.url} is still starting.")
+            raise StartingError(f"The exporter at {self.url} is still starting.")
         try:
             return json.decode(response.read(), type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -169,7 +173,7 @@ def locate(state_dir: Path, listen: str | None = None, token: str | None = None)
     """At `listen` or, without one, the exporter of this state folder. Asking it may yet show that it is gone."""
     own = None
     with suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError, UnicodeDecodeError):
-        own = json.decode((state_dir / ANNOUNCEMENT).read_bytes(), type=Exporter)
+        own = json.decode((state_dir / ADDRESS_FILE).read_bytes(), type=Exporter)
         own = structs.replace(own, url=_url(own.url), token=token or own.token) if own.instance else None
     if listen is None or listen.endswith(":0"):  # `run` then took any free port
         return own

@@ -12,6 +12,7 @@ from cvp_exporter.views.nesting import Row, Section, arrange, short_ids
 from cvp_exporter.views.sessions import SessionView
 from cvp_exporter.views.wording import Wording
 
+STARTING_S = 2.0  # that a prompt waits for an exporter which is starting
 SEPARATOR = " · "
 FIELDS = "name state workspace agent id phase doing left interval elapsed remaining_s progress done_1m done_5m cost"
 
@@ -77,7 +78,7 @@ def _fields(row: Row, short_id: str, wording: Wording) -> dict[str, str]:
 @watching
 def command(watch: Watch, as_json: bool, template: str) -> None:
     """Print one line about the running turns, or nothing."""
-    snapshot, wording = watch.snapshot(), Wording()
+    snapshot, wording = watch.snapshot(STARTING_S), Wording()
     at_work = [row for row in arrange(snapshot.sessions) if row.section in (Section.NEEDS_YOU, Section.RUNNING)]
     short = short_ids(view.id for view in snapshot.sessions)
     line = SEPARATOR.join(

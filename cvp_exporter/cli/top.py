@@ -47,7 +47,7 @@ def command(watch: Watch, once: bool, as_json: bool) -> None:
         live.update(render(snapshot, f"q quits · {watch.origin}", *console.size), refresh=True)
         while "q" not in read(REFRESH_S).lower():
             try:
-                snapshot = watch.from_exporter(patience_s=0) or watch.from_logs()
+                snapshot = watch.snapshot(patience_s=0)
                 live.update(render(snapshot, f"q quits · {watch.origin}", *console.size), refresh=True)
             except UnavailableError as error:
                 live.update(Text(f"{error} q quits."), refresh=True)

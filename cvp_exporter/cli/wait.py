@@ -12,7 +12,7 @@ import click
 
 from cvp_exporter.cli import options
 from cvp_exporter.cli.awaited import Awaited, Exit, Scope
-from cvp_exporter.cli.client import AbsentError, UnavailableError, only_one
+from cvp_exporter.cli.client import AbsentError, StartingError, UnavailableError, only_one
 from cvp_exporter.cli.output import plain
 from cvp_exporter.cli.watching import Watch, watching
 from cvp_exporter.errors import UserError
@@ -20,7 +20,8 @@ from cvp_exporter.views.sessions import SessionView, Snapshot
 from cvp_exporter.views.transitions import Transition
 from cvp_exporter.views.wording import Wording
 
-POLL_S = 0.1
+POLL_S, MAX_POLL_S = 0.1, 1.0
+CPU_SHARE = 0.02  # of a core, for looking at many logs without an exporter
 APPEARS_S = 3.0  # that a session which was just started is given to show up
 RESTART_S = 3.0  # that a stopped exporter is given to come back, before the logs are read without it
 CATCH_UP_S = 0.5  # between looks at an exporter that does not know an awaited turn
@@ -51,7 +52,7 @@ class _Waiter:
         return time.monotonic() >= self._deadline_s
 
     def _first_look(self, part: str | None, workspaces: Sequence[str]) -> tuple[Snapshot, SessionView | None]:
-        snapshot, since_s = self._watch.snapshot(), time.monotonic()
+        snapshot, since_s = self._watch.snapshot(self._deadline_s - time.monotonic()), time.monotonic()
         while part is not None:
             views = {
                 each.id: each for each in reversed(snapshot.sessions) if not workspaces or each.workspace in workspaces
@@ -74,17 +75,19 @@ class _Waiter:
         if watch.exporter is not None:
             yield from watch.exporter.transitions(snapshot.last_event_id, until_s)
             return
-        last_id = int(snapshot.last_event_id)
+        last_id, pause_s = int(snapshot.last_event_id), POLL_S
         while time.monotonic() < until_s and not self._has_exporter():
-            time.sleep(POLL_S)
+            time.sleep(pause_s)
+            began_s = time.process_time()
             watch.from_logs()
+            pause_s = min(max((time.process_time() - began_s) / CPU_SHARE, POLL_S), MAX_POLL_S)
             for number, transition in watch.own_feed.after(last_id):
                 last_id = number
                 yield transition
 
     def _has_exporter(self) -> bool:
         with suppress(UnavailableError):
-            return self._watch.from_exporter(patience_s=0) is not None
+            return self._watch.from_exporter() is not None
         return False
 
     def _next_look(self, awaited: Awaited) -> Snapshot | None:
@@ -92,8 +95,8 @@ class _Waiter:
         watch, since_s = self._watch, time.monotonic()
         while not self._is_late():
             time.sleep(POLL_S)
-            with suppress(AbsentError, UnavailableError):
-                if (snapshot := watch.from_exporter(patience_s=0)) is not None and watch.exporter is not None:
+            with suppress(AbsentError, StartingError, UnavailableError):
+                if (snapshot := watch.from_exporter()) is not None and watch.exporter is not None:
                     awaited.look(snapshot.sessions, watch.exporter.turns)
                     return snapshot
                 # The exporter may have read other homes than ours. If so, only its return helps.
@@ -118,7 +121,7 @@ class _Command(click.Command):
             return super().invoke(ctx)
         except (UserError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
-            ctx.exit(Exit.ERROR)
+            ctx.exit(Exit.TIMED_OUT if isinstance(error, StartingError) else Exit.ERROR)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
 

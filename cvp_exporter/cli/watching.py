@@ -1,6 +1,8 @@
 """Where `top`, `status` and `wait` learn what runs: from an exporter or, with none, from the logs."""
 
+import atexit
 import functools
+import gc
 import logging
 import os
 from collections.abc import Callable
@@ -46,10 +48,10 @@ class Watch:
     def own_feed(self) -> Feed:
         return self._logs.board.feed
 
-    def snapshot(self) -> Snapshot:
-        return self.from_exporter() or self.from_logs()
+    def snapshot(self, patience_s: float = STARTING_S) -> Snapshot:
+        return self.from_exporter(patience_s) or self.from_logs()
 
-    def from_exporter(self, patience_s: float = STARTING_S) -> Snapshot | None:
+    def from_exporter(self, patience_s: float = 0) -> Snapshot | None:
         self.exporter = None
         if self._only_logs or not (exporter := locate(self._given["state_dir"], self._listen, self._given["token"])):
             return None
@@ -99,6 +101,7 @@ def watching(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def with_watch(*arguments: Any, **others: Any) -> Any:
+        atexit.register(gc.freeze)  # a last collection would take a sixth of the time of `status`
         given = {name: others.pop(name) for name in ("homes", *_OPTIONS)}
         return command(*arguments, watch=Watch(given), **others)
 

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from cvp_exporter.turns.state import Wait
+from cvp_exporter.events import EndReason
 from cvp_exporter.views.transitions import Kind, Transition
+from cvp_exporter.views.wording import is_news
 
 DEFAULT_KINDS = (Kind.ENDED, Kind.WAITING, Kind.OVERDUE, Kind.LOOPING, Kind.STALLED)
-AFTER_S = 30.0  # someone who asked for less is still watching
-
-_ROUTINE = (Kind.STARTED, Kind.RESUMED, Kind.ENDED)
+AFTER_S = 30.0  # after a shorter turn, whoever asked is still watching
 
 
 class NotifySettings(Struct, frozen=True):
@@ -20,11 +19,6 @@ class NotifySettings(Struct, frozen=True):
     after_s: float = AFTER_S
 
     def wants(self, transition: Transition) -> bool:
-        """A subagent's trouble is news, but its start and end are only part of its parent's work."""
-        kind = transition.kind
-        if kind not in self.kinds or (transition.parent_id is not None and kind in _ROUTINE):
+        if transition.outcome == EndReason.COMPLETED and transition.elapsed_s < self.after_s:
             return False
-        if kind is Kind.ENDED:
-            brief = transition.outcome == "completed" and transition.elapsed_s < self.after_s
-            return not (transition.goes_on or brief)
-        return kind is not Kind.WAITING or transition.waiting_for != Wait.SUBAGENT  # the subagent has said so itself
+        return transition.kind in self.kinds and is_news(transition)

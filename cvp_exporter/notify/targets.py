@@ -38,13 +38,13 @@ class Service:
         # Its warnings quote hosts, topics and paths, which for some services are the secret.
         logging.getLogger(apprise.LOGGER_NAME).propagate = False
         asset = apprise.AppriseAsset(app_id="cvp-exporter", app_desc="cvp-exporter", async_mode=False)
-        if (service := apprise.Apprise.instantiate(url, asset=asset)) is None:
+        self._apprise = apprise.Apprise(asset=asset)
+        if not self._apprise.add(url) or not self._apprise:
             raise UserError(
                 f"--notify URL number {number} cannot be used: Apprise knows no such service, a part of the URL is"
                 " missing, or the service needs a package or program that is not installed."
             )
-        self.name = f"--notify URL number {number} ({service.service_name})"
-        self._apprise = apprise.Apprise(service, asset=asset)
+        self.name = f"--notify URL number {number} ({self._apprise[0].service_name})"
 
     def send(self, news: News, transition: Transition | None) -> str | None:
         result = self._apprise.notify(news.body, news.title, _severity(transition), body_format="text")

@@ -117,6 +117,12 @@ def test_a_refusal_is_an_error(home, stranger, command, code, status, said):
     assert (result.stdout, said in result.stderr) == ("", True)
 
 
+def test_wait_gives_a_starting_exporter_until_the_time_out(stranger):
+    stranger.status = 503
+    assert "still starting" in call("wait", "--listen", stranger.address, "--timeout", 0.25, code=124).stderr
+    assert len(stranger.seen) > 1
+
+
 def test_with_nothing_at_a_local_address_the_logs_are_read(home):
     running(home, "mine")
     assert "reading the logs" in call("top", "--once", "--listen", f"127.0.0.1:{free_port()}").stdout
