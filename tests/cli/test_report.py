@@ -16,7 +16,6 @@ from cvp_exporter.offline import update
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.lines import LineReader
 from cvp_exporter.sources.reader import LogReader
-from cvp_exporter.store.state import open_state
 from tests.support.logs import Log, simulated, write
 from tests.support.programs import cvp
 
@@ -165,10 +164,15 @@ def test_history_follows_the_price_file(total, tmp_path):
     assert total()["cost_usd"] == at_list_price
 
 
-def test_it_works_while_an_exporter_holds_the_state(total, tmp_path):
-    Log(tmp_path / "dsh_home").whole_turn()
-    with open_state(tmp_path / "state"):
-        assert total()["turns"] == 1
+def test_a_turn_that_both_the_exporter_and_report_store_counts_once(rig, total):
+    log = Log(rig.home)
+    rig.start()
+    rig.at(log.start(after=1).work().now_ms)
+    assert total(rig.home)["input_tokens"] == 100
+    rig.at(log.work().reply().end().now_ms).wait(5)
+    rig.at(log.whole_turn().now_ms).stop()
+    shutil.rmtree(rig.home)  # so the rest is the exporter's alone
+    assert [total(rig.home)[name] for name in ("turns", "steps", "input_tokens")] == [2, 6, 600]
 
 
 def test_workers_give_the_same_sums_and_a_bad_log_costs_only_itself(run, tmp_path, monkeypatch, caplog):
