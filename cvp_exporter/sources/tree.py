@@ -13,7 +13,7 @@ from cvp_exporter.sources.listing import Listing, Named, by_content, by_name, li
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 from cvp_exporter.sources.protocol import LogFile
 
-MAX_DEPTH = 8  # from a folder of homes down to the subagents of a workflow
+MAX_DEPTH = 8  # the subagents of a workflow lie five folders deep
 RACY_NS = 2_000_000_000  # file systems round modification times, FAT to two seconds
 MAX_MTIME_NS = 9_000_000_000_000_000_000  # SQLite and OTLP hold nanoseconds in 64 bits
 
@@ -22,7 +22,7 @@ UNSETTLED: Stamp = (-1, -1, -1)
 
 
 class Scope(Struct, frozen=True, gc=False):
-    depth: int = 0
+    depth: int = 0  # below a log folder, or else below what was named
     inside: bool = False  # below one of an agent's log folders
     owned: bool = False  # below a session's own folder
 
@@ -32,12 +32,12 @@ class Link(Struct, gc=False):
 
     scope: Scope
     target: str | None = None
-    identity: tuple[int, int] | None = None
 
 
 class Folder(Struct, gc=False):
     scope: Scope
     listing: Listing
+    seen: Stamp = UNSETTLED  # just after it was listed
 
 
 class Tree:
@@ -55,6 +55,7 @@ class Tree:
         self._places: dict[str, str] = {}  # by the log's path
         self._unsure: set[str] = set()  # files whose content decides whose they are
         self._lost_link = False
+        self._former: dict[str, Folder] = {}  # while all is listed afresh
 
     def start_at(self, path: str, scope: Scope) -> None:
         self._starts[path] = scope
@@ -112,10 +113,11 @@ class Tree:
         if not self._lost_link:
             return
         self._lost_link = False
-        self.folders, self.nurseries = {}, set()
+        self._former, self.folders, self.nurseries = self.folders, {}, set()
         self.links = {path: Link(scope) for path, scope in self._starts.items()}
         for path, link in list(self.links.items()):
             self._follow(path, link)
+        self._former = {}
         reached = {link.target for link in self.links.values()}.union(
             self.folders, *(folder.listing.files for folder in self.folders.values())
         )
@@ -129,15 +131,17 @@ class Tree:
             if isinstance(error, PermissionError):
                 self._unreadable(path, error)
             self._lost_link |= link.target is not None
-            link.target = link.identity = None
+            link.target = None
             return
-        if link.identity == (stat.st_dev, stat.st_ino) and (link.target in self.folders or link.target in self.stamps):
-            return
+        if link.target is not None and (link.target in self.folders or link.target in self.stamps):
+            with suppress(OSError):
+                if os.path.samestat(stat, os.lstat(link.target)):
+                    return
         target = os.path.realpath(path)
         if path not in self._starts and os.path.join(os.path.dirname(path), "").startswith(os.path.join(target, "")):
             return  # it leads back up
         self._lost_link |= link.target not in (None, target)
-        link.target, link.identity = target, (stat.st_dev, stat.st_ino)
+        link.target = target
         if S_ISDIR(stat.st_mode):
             self._enter(target, link.scope)
         elif path in self._starts:
@@ -156,7 +160,7 @@ class Tree:
         except OSError as error:
             self._unreadable(path, error)
             listing, settled = Listing({}), False
-        if (known := self.folders.get(path)) is not None:
+        if (known := self.folders.get(path) or self._former.get(path)) is not None:
             self._forget_children(known.listing, but=listing)
         self.folders[path] = Folder(scope, listing)
         self.has_linked_files |= listing.has_linked_files
@@ -170,24 +174,25 @@ class Tree:
                 self.stamps.pop(path, None)
                 self.nurseries.discard(path)
             return
-        self._stamp_folder(path, settled)
+        self._stamp_folder(path, known, settled)
         if listing.session is not None or scope.owned or (listing.is_foreign and scope.depth > 1):
             self.nurseries.discard(path)
         else:
             self.nurseries.add(path)
-        below = Scope(scope.depth + 1, scope.inside or listing.is_home, scope.owned)
+        below = Scope(inside=True) if listing.is_home else structs.replace(scope, depth=scope.depth + 1)
         for child in listing.folders:
             self._enter(child, structs.replace(below, owned=True) if child in self.logs else below)
         for child in listing.links:
             self._follow(child, self.links.setdefault(child, Link(below)))
 
-    def _stamp_folder(self, path: str, settled: bool) -> None:
-        """A folder that changed just now may change again within the same tick of its clock."""
+    def _stamp_folder(self, path: str, known: Folder | None, settled: bool) -> None:
+        """A folder may change while it is listed, or twice in one tick of a clock that need not be ours."""
         stamp = UNSETTLED
         with suppress(OSError):
             stat = os.stat(path)
-            if settled and abs(time.time_ns() - stat.st_mtime_ns) >= RACY_NS:
-                stamp = stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size
+            seen = self.folders[path].seen = stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size
+            if settled and (known is None or known.seen == seen) and abs(time.time_ns() - seen[0]) >= RACY_NS:
+                stamp = seen
         if self.stamps.get(path) != stamp:
             self.stamps[path] = stamp
             self.stirred.append(path)

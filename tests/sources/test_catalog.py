@@ -2,10 +2,14 @@ import logging
 import os
 import queue
 import shutil
+from contextlib import suppress
 from pathlib import Path
+from random import Random
 
 import pytest
 import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cvp_exporter.errors import UserError
 from cvp_exporter.events import TurnEnded
@@ -59,8 +63,8 @@ def test_a_home_any_folder_in_it_a_log_and_a_link_all_work(tmp_path, agent):
     path = session(home := tmp_path / os.fsdecode(b"\xff home"), agent)
     (tmp_path / "link").symlink_to(home)
     inside = [[folder] for folder in path.parents if folder.is_relative_to(tmp_path)]
-    for given in *inside, [path], [tmp_path / "link"], [home, tmp_path / "link", path]:
-        assert [(log.agent, log.path) for log in logs_in(*given)] == [(agent, str(path))]
+    for named in *inside, [path], [tmp_path / "link"], [home, tmp_path / "link", path]:
+        assert [(log.agent, log.path) for log in logs_in(*named)] == [(agent, str(path))]
 
 
 @every_agent
@@ -70,7 +74,7 @@ def test_a_log_under_another_name_goes_by_its_content(tmp_path, agent, name):
     (folder := tmp_path / "saved").mkdir()
     (folder / name).write_bytes(zstandard.compress(data) if name.endswith("zst") else data)
     (tmp_path / "notes.txt").write_bytes(data)
-    assert [log.agent for given in (folder, folder / name, tmp_path / "notes.txt") for log in logs_in(given)] == [
+    assert [log.agent for named in (folder, folder / name, tmp_path / "notes.txt") for log in logs_in(named)] == [
         agent
     ] * 3
 
@@ -260,3 +264,44 @@ def test_a_fault_of_ours_costs_one_log(tmp_path, monkeypatch, fails_at):
     events = list(merged(distinct_sessions(logs_in(tmp_path), problems.append), problems.append))
     assert [info.id for info, event in events if type(event) is TurnEnded] == ["sound"]
     assert [(problem.path, problem.kind) for problem in problems] == [(str(broken.path), "internal")]
+
+
+class Disk:
+    """What people and programs do to homes."""
+
+    FOLDERS = ("a", "b", "a/sessions", "a/sessions/p", "b/sessions/p", "a/sessions/p/s", "a/sessions/q", "link")
+    FILES = ("session.jsonl", "session.v4.jsonl", "copy.jsonl", "notes.txt")
+    HEADER = b'{"type":"session","id":"s"}\n'
+
+    def __init__(self, top, random):
+        self.top, self.random = top, random
+
+    def act(self):
+        one, other = (self.top / name for name in self.random.sample(self.FOLDERS, 2))
+        file = self.top / self.random.choice(("a/sessions/p/s", "b/sessions/p/t", "a/sessions/q/u"))
+        file /= self.random.choice(self.FILES)
+        with suppress(OSError):
+            match self.random.randrange(8):
+                case 0:
+                    one.unlink() if one.is_symlink() else shutil.rmtree(one)
+                case 1:
+                    one.rename(other)
+                case 2:
+                    one.symlink_to(other)
+                case 3:
+                    file.unlink()
+                case _:
+                    write([(0, file, self.HEADER)])
+
+
+@given(st.integers(0, 1 << 30))
+def test_after_any_changes_polling_knows_what_a_fresh_look_finds(tmp_path_factory, seed):
+    disk, known = Disk(tmp_path_factory.mktemp("disk"), random := Random(seed)), {}
+    selection = Selection([disk.top / random.choice(("a", "link"))])
+    catalog = Catalog(selection, lambda _: None)
+    for _ in range(6):
+        for _ in range(random.randrange(6)):
+            disk.act()
+        for place in sweep(catalog, 2 * SWEEP_POLLS):
+            known[place] = catalog.logs.get(place)
+        assert set(filter(None, known.values())) == set(catalog.logs.values()) == set(find_logs(selection, bool))
