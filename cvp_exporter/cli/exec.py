@@ -1,9 +1,6 @@
 from __future__ import annotations
 
 import os
-import signal
-import subprocess
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -12,8 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from cvp_exporter.cli import options
+from cvp_exporter.cli.child import run_child
 from cvp_exporter.cli.sending import ENDING, Stopped, counted, handling, stop
-from cvp_exporter.errors import UserError
 from cvp_exporter.telemetry import environment
 
 if TYPE_CHECKING:
@@ -26,14 +23,7 @@ if TYPE_CHECKING:
     from cvp_exporter.turns.state import Finished
 
 UNSENT = 75  # EX_TEMPFAIL
-POLL_S = 1
-POLL_SHARE = 0.05  # of the time, at most, goes into looking at the logs
 PUSH_TIMEOUT_S = 25
-
-_FROM_KEYBOARD = "SIGINT", "SIGQUIT"
-_PASSED_ON = [
-    each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", *_FROM_KEYBOARD)
-]
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -55,13 +45,12 @@ def command(homes: Sequence[Path], agents: Sequence[str], price_file: Path | Non
 
     They become children of TRACEPARENT. The exit status is the command's, or 75 if it succeeded and spans are unsent.
     """
-
     selection = options.selection_of(homes, agents)
     if environment.spans_are_switched_off():
-        raise SystemExit(_run(program, lambda: None))
+        raise SystemExit(run_child(program, lambda: None))
     environment.require_span_endpoint()
     with _job(selection, price_file) as (job, outbox):
-        status = _run(program, job.follow)
+        status = run_child(program, job.follow)
         complete = False
         with suppress(Stopped), handling(ENDING, stop):
             complete = job.finish()
@@ -120,55 +109,13 @@ def _trace_parent() -> SpanContext | None:
     return parent if parent.is_valid else None
 
 
-def _run(program: Sequence[str], meanwhile: Callable[[], None]) -> int:
-    """The exit status, as a shell would give it."""
-    child: subprocess.Popen[bytes] | None = None
-    early: list[int] = []
-
-    def pass_on(number: int) -> None:
-        if child is None:
-            early.append(number)
-        elif signal.Signals(number).name not in _FROM_KEYBOARD or not _has_the_keyboard():
-            child.send_signal(number)
-
-    with handling(_PASSED_ON, pass_on):
-        child = _start(program)
-        for number in early:
-            child.send_signal(number)
-        pause_s: float = POLL_S
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                status = child.wait(pause_s)
-                return status if status >= 0 else 128 - status
-            before_s = time.process_time()
-            meanwhile()
-            pause_s = max(POLL_S, (time.process_time() - before_s) / POLL_SHARE)
-
-
-def _start(program: Sequence[str]) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(program, close_fds=False)  # it gets the descriptors that we were given
-    except OSError as error:
-        failure = UserError(f"{program[0]} cannot be run: {error.strerror}.")
-        failure.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
-        raise failure from None
-
-
-def _has_the_keyboard() -> bool:
-    """Then the terminal has signalled the command itself, and a second Ctrl-C would mean more to an agent than one."""
-    if os.name != "posix":
-        return True
-    with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
-
-
 def _tell(job: Job, outbox: Outbox, complete: bool) -> None:
     from cvp_exporter.cli.output import say_left_open
 
     if not complete:
         cause = f" ({outbox.problem.advice})" if outbox.problem else ""
-        _say(f"Error: spans are unsent{cause}; {len(outbox)} were waiting. `cvp-exporter backfill` can send them.")
+        waiting = f" Waiting to be sent: {len(outbox)}." if len(outbox) else ""
+        _say(f"Error: spans are unsent{cause}.{waiting} `cvp-exporter backfill` can send them.")
     elif outbox.dropped:
         _say(f"Error: the backend refused {counted(outbox.dropped, 'span')} for good.")
     elif outbox.accepted:

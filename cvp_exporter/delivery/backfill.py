@@ -82,13 +82,11 @@ def _sessions(logs: list[LogFile], report: Report) -> list[Stored]:
     by_id: dict[tuple[str, str | None], list[LogFile]] = {}
     for session, log in furthest:
         by_id.setdefault((session.agent, session.id), []).append(log)
-
-    return [
-        Stored(
-            session, copies[session.agent, session.key], nearest(by_id.get((session.agent, session.parent_id), ()), log)
-        )
-        for session, log in furthest
-    ]
+    sessions = []
+    for session, log in furthest:
+        parent = nearest(by_id.get((session.agent, session.parent_id), ()), log)
+        sessions.append(Stored(session, copies[session.agent, session.key], parent))
+    return sessions
 
 
 def _pack(sessions: list[Stored]) -> Iterator[Parcel]:

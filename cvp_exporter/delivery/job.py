@@ -103,7 +103,8 @@ class Job:
             if place not in living:
                 with self._isolated(folded.log):
                     self._queue(folded.closing(), folded)
-        return deliver(self._outbox) and not self._broken
+        unread = any(self._read.get(log.place) != log for log in self._logs)
+        return deliver(self._outbox) and not unread and not self._broken
 
     def _make_room(self) -> bool:
         return self._outbox.size < BACKLOG_BYTES or deliver(self._outbox, below_bytes=BACKLOG_BYTES)
@@ -122,11 +123,12 @@ class Job:
         """False if there was no room for all."""
         self._logs = find_logs(self._selection, self._report)
         for log in self._logs:
-            while self._read.get(log.place) != log and log.place not in self._broken:
-                if not has_room():
-                    return False
+            if self._read.get(log.place) != log and log.place not in self._broken:
                 with self._isolated(log):
-                    self._read_block(log)
+                    while (room := has_room()) and self._read_block(log):
+                        pass
+                    if not room:
+                        return False
         return True
 
     @contextmanager
@@ -138,7 +140,8 @@ class Job:
             self._followed.pop(log.place, None)
             self._report(fault(log.path, error))
 
-    def _read_block(self, log: LogFile) -> None:
+    def _read_block(self, log: LogFile) -> bool:
+        """True if there may be more."""
         folded = self._followed.get(log.place)
         if folded is None or folded.reader.rewritten or folded.log.path != log.path:
             detail = Detail.CONTENT if self._builder.capture(log.agent) else Detail.FACTS
@@ -147,7 +150,10 @@ class Job:
         if (records := folded.read()) is not None:
             self._queue(records, folded)
         elif not folded.reader.rewritten:
-            self._read[log.place] = log
+            if not folded.reader.failed:
+                self._read[log.place] = log
+            return False
+        return True
 
     def _queue(self, records: list[Finished], folded: FoldedLog) -> None:
         for record in records:

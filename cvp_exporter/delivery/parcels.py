@@ -28,6 +28,9 @@ class Options(Struct, frozen=True, kw_only=True):
     price: Price
     since_ms: int | None = None  # only turns that began then or later
 
+    def wants(self, record: Finished) -> bool:
+        return self.since_ms is None or _start_ms(record) >= self.since_ms
+
 
 class Stored(Struct, frozen=True):
     """A session's logs. Copies may have gone separate ways, so all are read: first the one that reaches furthest."""
@@ -55,26 +58,37 @@ def loads_of(parcel: Sequence[Stored], options: Options, now_ms: int) -> Iterato
     parents = Parents(lambda child, _: parent_logs.get(child.key), Context())
     load, problems = Load(), list[Problem]()
     for stored in parcel:
-        context = _context(options.price)
+        context, known = _context(options.price), set[str]()
         for log in stored.copies:
             detail = Detail.CONTENT if log.agent in options.captured else Detail.FACTS
             try:
                 folded = FoldedLog(log, problems.append, detail, context)
-                for record in folded.to_end(endings, now_ms):
-                    if options.since_ms is None or _start_ms(record) >= options.since_ms:
-                        load.spans += builder.build(record, None, started_by(record, folded, parents))
-                        if type(record) is Turn:
-                            load.turn_spans.append(load.spans[-1].span_id)
+                for record in filter(options.wants, _records(folded, known, endings, now_ms)):
+                    load.spans += builder.build(record, None, started_by(record, folded, parents))
+                    if type(record) is Turn:
+                        load.turn_spans.append(load.spans[-1].span_id)
                     if len(load.spans) >= LOAD_SPANS:
                         yield load
                         load = Load()
-                if (turn := folded.open_turn) is not None and log is stored.copies[0]:
-                    load.left_open += options.since_ms is None or turn.start_ms >= options.since_ms
+                if (turn := folded.open_turn) is not None and turn.uid not in known:
+                    known.add(turn.uid)
+                    load.left_open += options.wants(turn)
             except Exception as error:
                 problems.append(fault(log.path, error))
         load.read_bytes += stored.size
     load.problems = problems
     yield load
+
+
+def _records(folded: FoldedLog, known: set[str], endings: Endings, now_ms: int) -> Iterator[Finished]:
+    """A copy that stops in a turn which an earlier copy holds says nothing of that turn's end."""
+    for records in iter(folded.read, None):
+        known.update(record.uid for record in records if type(record) is Turn)
+        yield from records
+    if (turn := folded.open_turn) is not None and turn.uid not in known:
+        yield from folded.to_end(endings, now_ms)
+        if folded.open_turn is None:
+            known.add(turn.uid)
 
 
 def started_by(record: Finished, folded: FoldedLog, parents: Parents) -> CallRef | None:

@@ -1,4 +1,5 @@
 import csv
+import fcntl
 import shutil
 import signal
 import threading
@@ -85,6 +86,15 @@ def test_copies_count_once_and_lose_nothing_where_they_part(tmp_path, sink):
     assert sorted(turns(sink)) == [(1, "completed"), (2, "completed"), (3, "completed"), (3, "completed")]
     assert len({span.span_id for span in sink.spans}) == len(sink.spans)
     assert len(sink.named("chat")) == 3 + 2 + 2 + 3
+
+
+def test_a_stale_copy_does_not_end_a_living_turn(tmp_path, sink):
+    log = Log(tmp_path / "live", now_ms=wall_clock()).start().work()
+    shutil.copytree(tmp_path / "live", tmp_path / "backup")
+    with log.work().path.with_name("session.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert "1 turn was left open" in call("backfill", tmp_path, "--locks", "trust").output
+    assert (len(sink.named("step")), turns(sink)) == (2, [])
 
 
 def test_a_price_file_sets_the_cost(tmp_path, sink):

@@ -122,3 +122,18 @@ def test_an_outage_during_the_job_loses_nothing(tmp_path, begin, backend, monkey
     backend.judge = lambda spans: Verdict.ACCEPTED
     assert job.finish()
     assert [turn[0] for turn in turns(backend)] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("error", [PermissionError, KeyError])
+def test_a_log_that_cannot_be_read_fails_the_job_but_costs_no_other(tmp_path, begin, backend, monkeypatch, error):
+    def fails_for_b(path, *more, **named):
+        if "/b/" in path:
+            raise error
+        return open(path, *more, **named)
+
+    job = begin()
+    for name in "abc":
+        Log(tmp_path, name).whole_turn()
+    monkeypatch.setattr("cvp_exporter.sources.frames.open", fails_for_b, raising=False)
+    assert not job.finish()
+    assert [turn[0] for turn in turns(backend)] == ["a", "c"]
