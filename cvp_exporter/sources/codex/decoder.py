@@ -6,9 +6,10 @@ from cvp_exporter import events as ev
 from cvp_exporter.sources.codex.copies import CopiedHistory
 from cvp_exporter.sources.codex.parsing import parse_header, parse_rows
 from cvp_exporter.sources.codex.rows import MAX_TIME_MS, Row, Session, time_of
-from cvp_exporter.sources.codex.steps import Settings
+from cvp_exporter.sources.codex.settings import Settings
 from cvp_exporter.sources.codex.tokens import Meter
-from cvp_exporter.sources.codex.translator import TRANSLATIONS, Memory, Stage, Translator
+from cvp_exporter.sources.codex.translations import TRANSLATIONS, inherit
+from cvp_exporter.sources.codex.turns import Memory, Turns
 from cvp_exporter.sources.names import clean, folder_name
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 
@@ -22,44 +23,42 @@ class CodexDecoder:
         self.version = ""
         self.refused = False
         self._path, self._report, self._detail = path, report, detail
-        self._translator: Translator | None = None
+        self._turns: Turns | None = None
         self._copied: CopiedHistory | None = None
         self._row_ms = 0
 
     @property
     def last_ms(self) -> int:
         """Of the last row that was part of a turn. A resume writes others long after a crash."""
-        return self._translator.steps.last_ms if self._translator else 0
+        return self._turns.steps.last_ms if self._turns else 0
 
     def decode(self, lines: bytes) -> list[ev.Event]:
-        if self._translator is None:
+        if self._turns is None:
             lines = self._read_header(lines)
-        if (translator := self._translator) is None:
+        if (turns := self._turns) is None:
             return []
         rows = parse_rows(lines, self._problem)
         if self._copied is not None:
-            rows = self._after_copy(rows, self._copied, translator)
+            rows = self._after_copy(rows, self._copied, turns)
         translation, time_ms = TRANSLATIONS.get, self._row_ms
         for row in rows:
             if (translate := translation(row.payload.type or row.type)) is not None:
                 # This is `time_of`, spelled out for speed.
                 if (stamp := row.timestamp) and 0 <= (stamp_ms := int(stamp.timestamp() * 1000 + 0.5)) <= MAX_TIME_MS:
                     time_ms = stamp_ms
-                translate(translator, row, time_ms)
+                translate(turns, row, time_ms)
         self._row_ms = time_ms
-        events = translator.events[:]
-        translator.events.clear()
+        events = turns.events[:]
+        turns.events.clear()
         return events
 
     def memory(self) -> bytes | None:
-        translator = self._translator
-        if translator is None or self._copied is not None or translator.unshown is not None:
-            return None
-        return msgpack.encode(translator.memory) if translator.memory.stage in (Stage.BETWEEN, Stage.TASK) else None
+        memory = self._turns.memory() if self._turns and self._copied is None else None
+        return None if memory is None else msgpack.encode(memory)
 
     def recall(self, memory: bytes) -> None:
         assert self.session is not None
-        self._translator = Translator(self.session, self._detail, msgpack.decode(memory, type=Memory))
+        self._turns = Turns(self.session, self._detail, msgpack.decode(memory, type=Memory))
         self._copied = None
 
     def _read_header(self, lines: bytes) -> bytes:
@@ -76,20 +75,20 @@ class CodexDecoder:
         self.version = clean(meta.cli_version) + ("" if meta.history_mode == "paginated" else LEGACY)
         meter = Meter() if meta.history_base is None else Meter(totals=None)
         memory = Memory(meter, Settings(provider=clean(meta.model_provider or "openai")))
-        self._translator = Translator(session, self._detail, memory)
+        self._turns = Turns(session, self._detail, memory)
         self._copied = CopiedHistory(meta, session.created_ms, self._row_ms)
         if meta.agent_path:
             label = folder_name(meta.agent_path)[: ev.EXCERPT_CHARS]
-            self._translator.events.append(ev.Labelled(self._row_ms, label))
+            self._turns.events.append(ev.Labelled(self._row_ms, label))
         return rest
 
-    def _after_copy(self, rows: list[Row], copied: CopiedHistory, translator: Translator) -> list[Row]:
+    def _after_copy(self, rows: list[Row], copied: CopiedHistory, turns: Turns) -> list[Row]:
         for at, row in enumerate(rows):
             self._row_ms = time_of(row.timestamp, self._row_ms)
             if own := copied.own_rows(row, self._row_ms):
                 self._copied = None
                 return own + rows[at + 1 :]
-            translator.inherit(row)
+            inherit(turns, row)
         return []
 
     def _problem(self, kind: ProblemKind, cause: str) -> None:

@@ -67,6 +67,10 @@ class ThreadSettings(Part):
     service_tier: str | None = None
 
 
+class Attribution(Part):
+    turn_trigger: str | None = None
+
+
 class Item(Part):
     """Something that has ended: the `item` of a newer row, or the whole payload of an older one."""
 
@@ -80,7 +84,6 @@ class Item(Part):
     duration: Duration | None = None
     command: Raw = NOTHING
     aggregated_output: Raw = NOTHING
-    source: Any = None
     server: str = ""
     tool: str = ""
     invocation: "Item | None" = None
@@ -93,6 +96,7 @@ class Item(Part):
 
 class Payload(Item):
     turn_id: str | None = None
+    turn_attribution: Attribution | None = None
     started_at: int | None = None  # in seconds
     role: str = ""
     phase: str | None = None

@@ -7,29 +7,12 @@ from cvp_exporter.sources import names
 from cvp_exporter.sources.codex import tools
 from cvp_exporter.sources.codex.parsing import text_of
 from cvp_exporter.sources.codex.rows import NOTHING, Item, Payload
+from cvp_exporter.sources.codex.settings import Settings
 
 ACTIVITY_MS = 5000  # parts of an answer give a sign of life at most this often
-PRICED_TIERS = ("priority", "fast", "flex", "ultrafast")
 MIN_WAIT_MS = 1500  # a command's own duration leaves out its start-up, so less than this is no sign of a wait
 
 _TEXT_CHARS = {ev.Detail.FACTS: 0, ev.Detail.WORDS: ev.EXCERPT_CHARS, ev.Detail.CONTENT: ev.CAPTURE_CHARS}
-
-
-class Settings(Struct, array_like=True):
-    provider: str = ""
-    model: str = ""
-    tier: str = ""  # of service, where it changes the price
-    asks: bool = False  # a person may be asked to approve a command
-
-    def update(self, context: Payload) -> None:
-        if (thread := context.thread_settings) is not None:
-            self.tier = next((tier for tier in PRICED_TIERS if tier == thread.service_tier), "")
-            return
-        self.model = names.clean(context.model or self.model)
-        self.asks = context.approval_policy != "never" and context.approvals_reviewer in (None, "user")
-
-    def selected(self, time_ms: int) -> ev.Event:
-        return ev.ModelSelected(time_ms, self.provider, self.model)
 
 
 class Step(Struct, gc=False):
@@ -44,7 +27,8 @@ class Step(Struct, gc=False):
     calls: int = 0
     escalated: bool = False  # a call asked to run outside the sandbox
     awaited: dict[str, int] = field(default_factory=dict)  # calls without an output, and when each was made
-    ended: set[str] = field(default_factory=set)  # those of them whose end an item has told
+    twins: list[str] = field(default_factory=list)  # further calls that the provider gave an awaited id
+    ended: set[str] = field(default_factory=set)  # awaited calls whose end an item has told
     returned: bool = False  # an output has been logged, so the answer is over
     billed: bool = False
 
@@ -52,10 +36,10 @@ class Step(Struct, gc=False):
 class Steps:
     """A step is presumed to begin with a prompt, or when the step before it has its outputs and its tokens."""
 
-    def __init__(self, events: list[ev.Event], detail: ev.Detail, settings: Settings) -> None:
+    def __init__(self, events: list[ev.Event], detail: ev.Detail, settings: Settings, turn: int) -> None:
         self.settings = settings
         self.step: Step | None = None
-        self.turn = 0
+        self.turn = turn
         self.last_ms = 0  # of the last event
         self.final: Step | None = None  # the last step, if it gave an answer that calls for no other
         self._emit, self._detail, self._chars = events.append, detail, _TEXT_CHARS[detail]
@@ -82,7 +66,8 @@ class Steps:
 
     def thought(self, payload: Payload, time_ms: int) -> None:
         step = self.answering(time_ms)
-        if self._chars and not step.thinking and (len(payload.summary) > 4 or len(payload.content) > 4):
+        # Most reasoning is logged only in encrypted form.
+        if self._chars and not step.thinking and len(payload.summary) + len(payload.content) > 2 * len(NOTHING):
             step.thinking = (text_of(payload.summary) or text_of(payload.content))[: ev.EXCERPT_CHARS]
         self._signal(step, time_ms)
 
@@ -101,6 +86,8 @@ class Steps:
         step, arguments = self.answering(time_ms), tools.arguments_of(call)
         call_id = names.call_id(call.call_id or call.id or f"call-{step.number}-{step.calls}")
         step.calls += 1
+        if call_id in step.awaited:
+            step.twins.append(call_id)
         step.awaited[call_id] = time_ms
         if step.calls == 1:
             self._reply(step, None, time_ms)
@@ -133,6 +120,10 @@ class Steps:
             error = result.error_type
             exists = error is not tools.UNSUPPORTED and error is not tools.ABORTED
             self._emit(ev.ToolEnded(time_ms, call_id, error, result.child_id, result.output, result.chars, exists))
+        if call_id in step.twins:
+            step.twins.remove(call_id)
+            step.awaited[call_id] = asked_ms
+            step.ended.discard(call_id)
         step.returned, self.last_ms = True, time_ms
         if step.billed and not step.awaited:
             self.request(time_ms)
@@ -174,6 +165,14 @@ class Steps:
             self.step, self.final = None, step
         elif not step.awaited:
             self.request(time_ms)
+
+    def summarised(self, time_ms: int) -> int:
+        """The request under way was for a summary, and not the step's own. Gives the time at which it began."""
+        step, began_ms, self.last_ms = self.step, self.last_ms, time_ms
+        if step is None or step.calls:
+            return began_ms
+        self.step = Step(step.number, step.start_ms, time_ms)
+        return step.start_ms
 
     def close(self, time_ms: int, error_type: str | None) -> None:
         """The turn ends. An answer without tokens was whole, failed or was cancelled."""

@@ -183,6 +183,25 @@ def test_a_compaction_before_the_prompt_is_part_of_its_turn(tmp_path):
     assert (turn.start_ms, compaction.turn, compaction.call.start_ms, turn.model) == (T0, turn, T0, "m")
 
 
+def test_a_turn_that_names_its_trigger_shows_while_it_compacts(tmp_path):
+    log = Rollout(tmp_path).event(0, "task_started", turn_id=turn_id(0), turn_attribution={"turn_trigger": "user"})
+    assert Folded(log.path).fold.turn is not None
+    log.item(30_000, "message", role="assistant", content="Summary").count(30_000, 9000).row(30_001, "compacted")
+    result = folded(log.event(30_002, "user_message", message="Go.").finish(31_000).path)
+    (turn,), (step,) = result.of(Turn), result.of(Step)
+    assert (turn.origin, turn.prompt.text, turn.answer) == ("person", "Go.", "Done.")
+    assert [(call.start_ms - T0, call.usage.input) for call in step.model_calls] == [(0, 9000), (30_001, 100)]
+
+
+def test_calls_that_share_an_id_each_get_their_result(tmp_path):
+    log = Rollout(tmp_path).start(0).call(1, cmd="a").call(2, cmd="b").count(3).output(4, "A").output(5, "B")
+    calls = calls_of(folded(log.finish(6).path))
+    assert [(call.started.subject, call.output, call.error_type) for call in calls] == [
+        ("a", "A", None),
+        ("b", "B", None),
+    ]
+
+
 def test_a_turn_without_a_prompt_is_automatic(tmp_path):
     log = Rollout(tmp_path).start(0).finish(10).start(20, prompt=None).finish(30)
     assert [turn.origin for turn in folded(log.path).of(Turn)] == [Origin.PERSON, Origin.AUTOMATIC]
