@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 )
 def command(selection: "Selection", shared_homes: tuple[str, ...], out: Path, seed: int) -> None:
     """Fit a model. Each HOME counts as one user; with none, all your agents' homes together do."""
+    from cvp_exporter.cli.output import say_left_open
     from cvp_exporter.cli.progress import progress_bar
     from cvp_exporter.forecast.model import MANIFEST, Model
     from cvp_exporter.learning.training import train
@@ -33,6 +34,8 @@ def command(selection: "Selection", shared_homes: tuple[str, ...], out: Path, se
     from cvp_exporter.sources.problems import ProblemLog
     from cvp_exporter.sources.selection import Selection
 
+    if str(out) == "-":
+        raise UserError("A model is a folder, so --out cannot be standard output.")
     if out.exists() and not (out.is_dir() and ((out / MANIFEST).exists() or not any(out.iterdir()))):
         raise UserError(f"{out} exists and is not a model's folder. Name a new or empty one.")
     users = [[home] for home in selection.homes]
@@ -54,3 +57,4 @@ def command(selection: "Selection", shared_homes: tuple[str, ...], out: Path, se
         )
     model.save(out)
     click.echo(f"Fitted model {model.id} on {model.manifest.provenance.turns} turns. Use it with --model {out}")
+    say_left_open(collector.open_turns)

@@ -10,6 +10,7 @@ distribution of the truth, without one turn's luck.
 
 from collections.abc import Callable
 from itertools import pairwise
+from math import ceil
 
 import numpy as np
 from msgspec import Struct
@@ -35,8 +36,8 @@ TEACHER = Recipe(members=3, epochs=1, dropout=0.2, decay=1)
 STUDENT = Recipe(members=6, epochs=2.5, dropout=0.12, decay=0.4)
 LEVELS = (np.arange(15, dtype=np.float32) + 0.5) / 15  # equally likely, and QUANTILES are among them
 HIDDEN = (32, 16)
-BATCH = 256
-MIN_STEPS = 100
+MIN_BATCH, MAX_BATCH = 16, 256
+EPOCH_STEPS = 500  # few rows get small batches, or the tails would have no time to settle
 RATE = 0.003
 LOOK_AHEAD_S, LOOK_AHEAD_SHARE = 6.0, 0.2  # on average: these seconds, and this share of the time so far
 TRUE_SHARE = 0.1  # of the student's targets stay the truth
@@ -84,15 +85,16 @@ class NetworkFit:
     def _fit(self, recipe: Recipe, targets_of: Callable[[NDArray[np.intp]], Array]) -> "_Ensemble":
         rows, random, (count, width) = self._rows, self._random, self._inputs.shape
         ensemble = _Ensemble(width, recipe.members, np.quantile(rows.target, LEVELS), random)
-        steps = max(int(recipe.epochs * count / BATCH), MIN_STEPS)
-        draws = random.multinomial(steps * recipe.members * BATCH, rows.weight / rows.weight.sum())
+        size = min(max(count // EPOCH_STEPS, MIN_BATCH), MAX_BATCH)
+        steps = ceil(recipe.epochs * count / size)
+        draws = random.multinomial(steps * recipe.members * size, rows.weight / rows.weight.sum())
         chosen = np.repeat(np.arange(count), draws)
-        batches = random.permutation(len(chosen)).reshape(steps, recipe.members, BATCH)
+        batches = random.permutation(len(chosen)).reshape(steps, recipe.members, size)
         targets = targets_of(chosen).astype(np.float32)[:, None]
-        masks = (random.random((16 * BATCH, width)) >= recipe.dropout).astype(np.float32) / (1 - recipe.dropout)
-        for step, (batch, start) in enumerate(zip(batches, random.integers(15 * BATCH, size=steps), strict=True), 1):
+        masks = (random.random((16 * size, width)) >= recipe.dropout).astype(np.float32) / (1 - recipe.dropout)
+        for step, (batch, start) in enumerate(zip(batches, random.integers(15 * size, size=steps), strict=True), 1):
             inputs = self._inputs.take(chosen[batch], axis=0)
-            inputs *= masks[start : start + BATCH]
+            inputs *= masks[start : start + size]
             rate = RATE * min(step / 50, 1) * (1 - step / (steps + 1))
             ensemble.learn(inputs, targets[batch], rate=rate * (1 - 0.99**step) ** 0.5, shrink=1 - rate * recipe.decay)
         return ensemble
@@ -122,7 +124,7 @@ class _Ensemble:
 
     def learn(self, inputs: Floats, targets: Floats, *, rate: float, shrink: float) -> None:
         *values, quantiles = self.forward(inputs)
-        pull = ((quantiles > targets) - LEVELS) / BATCH
+        pull = ((quantiles > targets) - LEVELS) / targets.shape[1]
         gradients: list[Floats] = []
         for (weights, _), value in zip(self.layers[::-1], values[::-1], strict=True):
             gradients[:0] = value.swapaxes(1, 2) @ pull, pull.sum(axis=1, keepdims=True)

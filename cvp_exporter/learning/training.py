@@ -1,7 +1,7 @@
 """Fit a model to users' completed turns."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -91,7 +91,7 @@ def train(
     provenance = Provenance(len(users), len(examples), len(user), seed, import_lightgbm().__version__)
     manifest = Manifest(FEATURES, offsets, (round(narrow, 3), round(wide, 3)), fit_survival_table(rows), provenance)
     trees, network = blends[FOLDS]  # no fold has that number, so it saw all rows
-    return Model(manifest, trees, lexicon, turn_ranges(examples), network)
+    return Model(manifest, trees, lexicon, turn_ranges(examples, {}), network)
 
 
 def _fit_blend(rows: Rows, seed: int) -> Blend:
@@ -138,11 +138,11 @@ def extend(base: Model, examples: list[Example], offsets: Array, rounds: int, **
         provenance=Provenance(1, len(examples), len(rows.target), 0, import_lightgbm().__version__, base.id),
         sha256={},
     )
-    return Model(manifest, trees, base.lexicon, {**base.fitted, **turn_ranges(examples)}, base.network)
+    return Model(manifest, trees, base.lexicon, turn_ranges(examples, base.fitted), base.network)
 
 
-def turn_ranges(examples: Iterable[Example]) -> dict[str, tuple[int, int]]:
-    ranges: dict[str, tuple[int, int]] = {}
+def turn_ranges(examples: Iterable[Example], known: Mapping[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+    ranges = dict(known)
     for example in examples:
         first, last = ranges.get(example.session, (example.turn, example.turn))
         ranges[example.session] = min(first, example.turn), max(last, example.turn)

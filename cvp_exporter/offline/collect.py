@@ -37,14 +37,16 @@ class Collector(Observer):
         self.words = WordCollector()
         self.users: list[list[Example]] = []
         self._forecaster = Forecaster(_NoModel(self.words))
+        self.open_turns = 0
         self._seen: set[str] = set()
 
     def add_user(self, selection: Selection, report: Report) -> None:
         self._forecaster = Forecaster(_NoModel(self.words))
         self.users.append([])
         sessions = distinct_sessions(stored_logs(selection, report), report)
-        for _ in play(Timeline(self._forecaster, self), sessions, report):
+        for _ in play(timeline := Timeline(self._forecaster, self), sessions, report):
             pass
+        self.open_turns += timeline.running
 
     def ended(self, track: Track, outcome: Outcome | None) -> None:
         if outcome is None or outcome.summary is None or outcome.uid in self._seen:
