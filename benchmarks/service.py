@@ -99,7 +99,7 @@ def append_cost(folder: Path) -> None:
             assert exporter.scrape()("cvp_turn_steps") == session.steps
         report(
             f"Turn of {steps:,} steps in a log of {rivals.only_zstd(home) / 1e6:,.1f} MB",
-            f"one more step {spent_ms:.1f} ms of CPU; first start {first_s:.1f} s, restart {again_s:.1f} s; {size:.0f} MB",
+            f"a step {spent_ms:.1f} ms of CPU; first start {first_s:.1f} s, restart {again_s:.1f} s; {size:.0f} MB",
         )
 
 

@@ -1,9 +1,12 @@
 """Writes that are gathered and committed together, and that survive a spell of full disk."""
 
 import logging
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 MAX_PENDING = 100_000  # held while the disk is full
@@ -37,6 +40,14 @@ class Writes:
         with self._lock:
             return self.db.execute(sql, values).fetchall()
 
+    def read_apart(self, sql: str, *values: object) -> list[Any]:
+        """For a slow query. On a connection of its own, where there is a file, it holds up no other thread."""
+        with suppress(sqlite3.OperationalError):
+            if path := self.read("SELECT CAST(file AS BLOB) FROM pragma_database_list")[0][0]:
+                with closing(sqlite3.connect(f"{Path(os.fsdecode(path)).as_uri()}?mode=ro", uri=True)) as db:
+                    return db.execute(sql, values).fetchall()
+        return self.read(sql, *values)
+
     def replace_db(self, db: sqlite3.Connection) -> None:
         with self._lock:
             self.db.close()
@@ -51,7 +62,7 @@ class Writes:
                     self.db.execute(*statement)
         except sqlite3.Error as error:
             if not self.failing:
-                log.error("The state cannot be written (%s). Gauges and spans go on, and it is tried again", error)
+                log.error("The state cannot be written (%s)", error)
             self.failing = True
             self.on_error()
             # The newest go, since those include the marks that would keep their logs from being read again.
