@@ -5,6 +5,7 @@ from asyncio import to_thread
 from aiohttp import web
 
 from cvp_exporter.live.board import Board
+from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.store.history import History
 from cvp_exporter.usage import period
 from cvp_exporter.usage.sums import Grouping, Scope
@@ -87,10 +88,13 @@ class Api:
     async def _scope(self, request: web.Request) -> Scope:
         query, now_ms = request.query, self._board.clock()
         part = request.match_info.get("id") or query.get("session")
+        agents = tuple(filter(None, query.get("agent", "").split(",")))
+        if not set(agents) <= SOURCES.keys():
+            raise RefusedError(400, f"agent must be one or more of {', '.join(SOURCES)}")
         return Scope(
             since_ms=period.since_ms(query["since"], now_ms) if query.get("since") else None,
             until_ms=period.until_ms(query["until"], now_ms) if query.get("until") else None,
-            agents=tuple(filter(None, query.get("agent", "").split(","))),
+            agents=agents,
             workspace=query.get("workspace"),
             session=(await self._find(part)).id if part else None,
         )

@@ -38,7 +38,7 @@ async function read(lastId, deliver) {
 }
 
 /** `changed(transition, first)`: `first` is true in one tab only. The transition is null if the stream began or broke. */
-export function follow(lastId, changed) {
+export async function follow(lastId, changed) {
   const channel = new BroadcastChannel(NAME);
   const take = (event, first) => {
     lastId = event.id;
@@ -49,15 +49,13 @@ export function follow(lastId, changed) {
     take(event, true);
   };
   const lead = async () => {
-    for (;;) {
-      await read(lastId, deliver).catch(() => {}); // asking for the sessions, next, shows what is wrong
-      deliver({ id: lastId, transition: null });
-      await new Promise((resume) => setTimeout(resume, RETRY_MS));
-    }
+    await read(lastId, deliver).catch(() => {}); // asking for the sessions, next, shows what is wrong
+    deliver({ id: lastId, transition: null });
+    await new Promise((resume) => setTimeout(resume, RETRY_MS));
   };
   channel.onmessage = ({ data }) => take(data, false);
-  if (navigator.locks) navigator.locks.request(NAME, lead).catch(lead);
-  else lead();
+  // The lock is given up whenever the stream breaks, since another tab may have the token that this one lacks.
+  for (;;) await (navigator.locks?.request(NAME, lead).catch(lead) ?? lead());
 }
 
 /** The stream's news is worded in the language that it was opened with. */

@@ -28,7 +28,8 @@ function drawPresent() {
 
 function drawHeading(session) {
   const row = rowOf(session.id);
-  setText($("#session-title"), joined([session.workspace || session.id, session.title]));
+  setText($("#session-title"), session.workspace || session.id);
+  setMessage($("#session-prompt"), session.title ?? "");
   setText($("#session-about"), joined([
     overview?.agents[session.agent] ?? session.agent,
     session.model,
