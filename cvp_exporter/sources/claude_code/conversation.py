@@ -88,7 +88,12 @@ class Conversation:
         if place.unasked_since_ms and abs(stamp_ms - place.unasked_since_ms) <= DISORDER_MS:
             self._tell(text, by_person)  # messages that were queued together are answered together
             return
+        index = row.turn_position.turn_index if row.turn_position else None
+        if place.is_open and cursor.work.reply is None and index is not None and index == cursor.work.index:
+            self._answers.cancelled(place.now_ms)  # Esc before the first answer withdraws a prompt, and logs nothing
+            cursor.end_turn(ev.EndReason.ABORTED)
         cursor.start_turn(stamp_ms, row.uuid)
+        cursor.work.index = index
         self._tell(text, by_person)
         cursor.start_step()
         retry, place.early_retry = place.early_retry, None

@@ -67,7 +67,7 @@ def copied_ids(head: Head, first_rows: Iterable[rows.Row]) -> set[str]:
     own = _read(head)
     for other in map(_read, relatives or _elsewhere(head, own.origins)):
         if other.order < own.order:
-            copied |= other.ids & own.ids
+            copied |= other.ids  # all of them, since the copy may still be under way
     return copied
 
 

@@ -47,6 +47,7 @@ class Call(Struct, gc=False):
 class Work(Struct, gc=False):
     """What is known of the latest turn alone."""
 
+    index: int | None = None  # as the program counts turns, which it does again after a rewind
     step: int = 0
     model: str = ""  # as requested
     awaits_reply: bool = False

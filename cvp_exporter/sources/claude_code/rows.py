@@ -109,6 +109,10 @@ class Origin(Struct, gc=False):
     kind: str = ""
 
 
+class Position(Struct, rename="camel", gc=False):
+    turn_index: int | None = None
+
+
 class Params(Struct, gc=False):
     model: str = ""
 
@@ -140,6 +144,7 @@ class Row(Struct, rename="camel", gc=False):
     retry_attempt: Count = 0
     retry_in_ms: Annotated[float, Meta(ge=0, le=1e9)] = 0
     turn_origin: str = ""
+    turn_position: Position | None = None
     origin: Origin | None = None
     tool_denial_kind: str | None = None
     permission_decision: Decision | None = None

@@ -36,6 +36,16 @@ def test_a_fork_counts_only_its_own_turns(tmp_path, style, number):
     assert style == "unmarked" or inputs(original, fork) == [3, 1]
 
 
+@pytest.mark.parametrize("style", ["queued", "named"])
+def test_a_fork_that_is_read_while_it_is_written(tmp_path, style):
+    fork = fork_of(Transcript(tmp_path, 5).whole_turn().whole_turn(), 1, style)
+    whole, lines = fork.read(), fork.path.read_bytes().splitlines(keepends=True)
+    fork.path.write_bytes(b"".join(lines[:3]))
+    followed = fork.read()
+    fork.path.write_bytes(b"".join(lines))
+    assert followed.read().spans() == whole.spans()
+
+
 def test_forks_of_forks_whose_original_is_gone(tmp_path):
     original = Transcript(tmp_path, 5).whole_turn()
     first = fork_of(original, 3)

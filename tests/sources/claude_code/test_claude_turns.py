@@ -112,6 +112,12 @@ def test_a_prompt_that_was_never_answered_is_no_crash(log):
     assert log.say().whole_turn().read().endings == [("other", 0), ("completed", 5)]
 
 
+@pytest.mark.parametrize(("index", "reason"), [(1, "aborted"), (2, "interrupted")])
+def test_a_prompt_that_takes_the_place_of_the_last_shows_that_it_was_withdrawn(log, index, reason):
+    log.say(turnPosition={"turnIndex": 1}).request(1).say(after=9, turnPosition={"turnIndex": index})
+    assert log.read().endings == [(reason, 1)]
+
+
 def test_a_message_during_a_tool_steers_the_turn(log):
     log.say().call().result(after=9).row("attachment", -5, attachment={"type": "queued_command", "prompt": "Also"})
     read = log.answer(after=7).read()
