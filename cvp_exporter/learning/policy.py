@@ -8,7 +8,7 @@ COOL_DOWN_S = 3600
 MIN_TURNS = 36  # for a trial
 RETRY_TURNS = 12  # at least, between trials while a drift lasts
 LONG_HISTORY_TURNS = 150  # from which new trees are tried, drift or not
-PERIOD_TURNS = 250  # after which they are tried again
+PERIOD_TURNS = 500  # after which they are tried again: every stored turn is new by then
 FOLLOW_UP_TURNS = 60  # after a new model, whose level goes stale as the features catch up with a change
 
 

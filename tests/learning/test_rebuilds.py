@@ -112,7 +112,7 @@ def test_a_slowdown_that_has_passed_promotes_nothing(slow_examples, slowed, mode
 
 def test_trees_are_promoted_only_for_what_the_published_forecast_lacks(slow_examples, model):
     """The longer half of the turns run on for five times as long, which a new level cannot express."""
-    turns = [structs.replace(each, session="other", turn=n) for n, each in enumerate(slow_examples * 3)]
+    turns = [structs.replace(each, session="other", turn=n) for n, each in enumerate((slow_examples * 3)[:150])]
     cut = np.median([len(each.samples) for each in turns])
     turns = [structs.replace(each, seconds=each.seconds * 5) if len(each.samples) > cut else each for each in turns]
 
@@ -149,7 +149,7 @@ def test_a_long_history_is_tried_at_first_and_then_now_and_again():
         if order := policy.due(cool_down_s=0):
             tried.append((policy.turns, order.cause))
             policy.tried(order)
-    assert tried == [(turns, Cause.ROUTINE) for turns in (150, 400, 650)]
+    assert tried == [(turns, Cause.ROUTINE) for turns in (150, 650)]
     policy.adopted()
     assert [bool(policy.due(0)) for policy.turns in (758, 759)] == [False, True]
 

@@ -64,7 +64,7 @@ def test_a_failure_is_listed_and_only_time_that_passes_ends_the_cool_down(rig, m
     assert "Failed: the rebuild ended in an error" in call("model", "list", "--state-dir", rig.state_dir).stdout
 
     monkeypatch.setattr("sys.executable", "/no/such/python")  # so that each start fails at once
-    policy.turns = 400
+    policy.turns = 650
     assert rebuilds(rig.step_clock(10**10), "failed") == 1
     rig.step_clock(-2 * 10**10)
     assert rebuilds(rig.at(rig.now_ms + 600_000), "failed") == 2
