@@ -101,7 +101,7 @@ class Sums:
             f"SELECT {keys}, {sums} FROM {table} x JOIN history_sessions s ON s.id = x.session "
             f"WHERE {where} AND {self._only} GROUP BY {keys}"
         )
-        for found in self._writes.read(sql, *values):
+        for found in self._writes.read_apart(sql, *values):
             yield found[:count], found[count], found[count + 1 :]
 
 
