@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CORPUS ?= ../shared/corpus
+WORK ?= build/transcripts
 
 .PHONY: run demo test lint integration generate lock bench model
 
@@ -33,12 +33,13 @@ lock:
 		--output-file=constraints.txt pyproject.toml
 
 bench: .venv/.dev
-	$(BIN)/pip install --quiet --constraint constraints.txt causetrace
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m compileall -q cvp_exporter
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 model: .venv/.run
-	$(BIN)/cvp-exporter train $(sort $(wildcard $(CORPUS)/train/* $(CORPUS)/test/*)) --seed 0 --out models/default
+	$(BIN)/python -m models.transcripts $(WORK)
+	$(BIN)/cvp-exporter train $$(LC_ALL=C ls -d $(WORK)/train/* $(WORK)/test/*) --seed 0 --out models/default
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

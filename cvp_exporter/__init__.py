@@ -1,3 +1,3 @@
 """Traces and calibrated remaining-time gauges for DeepSeek Harness sessions."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -37,7 +37,7 @@ def test_every_metric_and_attribute_is_documented():
     documented = {name for name in quoted("docs/telemetry.md") if re.fullmatch(r"(cvp|gen_ai|error)\.[\w.]+", name)}
     assert documented - {"gen_ai.usage"} == defined | {f"cvp.{kind}" for kind in NoteKind}
     assert set(ProblemKind) <= quoted("docs/reliability.md")
-    assert set(SessionView.__struct_fields__) <= quoted("docs/configuration.md")
+    assert set(SessionView.__struct_fields__) <= quoted("docs/api.md")
 
 
 def test_every_option_is_documented():
