@@ -39,10 +39,14 @@ class Route:
     def has_room(self) -> bool:
         return self._outbox.size < MAX_BACKLOG_BYTES
 
-    def add(self, record: Finished, session: SessionInfo, forecast: Forecast | None, started_by: CallRef | None) -> None:
+    def add(
+        self, record: Finished, session: SessionInfo, forecast: Forecast | None, started_by: CallRef | None
+    ) -> None:
         spans = self._builder.build(record, forecast, started_by)
         # Text is never stored, so spans that wait across a restart go without it.
-        self._stored.add(self._plain_builder.build(record, forecast, started_by) if self.capture(session.agent) else spans)
+        self._stored.add(
+            self._plain_builder.build(record, forecast, started_by) if self.capture(session.agent) else spans
+        )
         self._outbox.add(spans)
         self._waiting += spans
 

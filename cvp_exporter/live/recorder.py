@@ -1,6 +1,5 @@
 """Take down what running turns finish: in the metrics, the history and the learner."""
 
-
 from cvp_exporter.learning.outcome import Outcome, Unscored
 from cvp_exporter.live.counts import Counts
 from cvp_exporter.live.lessons import Lessons, record_of

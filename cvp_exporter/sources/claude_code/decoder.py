@@ -12,7 +12,7 @@ from msgspec import Struct, msgpack
 from cvp_exporter import events as ev
 from cvp_exporter.sources.claude_code import rows
 from cvp_exporter.sources.claude_code.conversation import Conversation
-from cvp_exporter.sources.claude_code.copies import copied_ids, own_rows
+from cvp_exporter.sources.claude_code.copies import Copied, find_copied
 from cvp_exporter.sources.claude_code.cursor import Place
 from cvp_exporter.sources.claude_code.head import Head, HeadFinder
 from cvp_exporter.sources.claude_code.vocabulary import AGENT, safe_id
@@ -45,7 +45,7 @@ class ClaudeCodeDecoder:
         self._path, self._report = path, report
         self._finder = HeadFinder(path)
         self._head: Head | None = None
-        self._copied: set[str] | None = None
+        self._copied: Copied | None = None
         self._early: deque[rows.Row] = deque(maxlen=MAX_EARLY_ROWS)  # those above the head
         self._own_logs: dict[str, bool] = {}  # by subagent
         self._conversation = Conversation(detail, self._has_own_log)
@@ -57,10 +57,10 @@ class ClaudeCodeDecoder:
             return []
         parsed = self._parse(lines)
         if self._copied is None:
-            self._copied = copied_ids(self._head, parsed)
+            self._copied = find_copied(self._head, parsed)
             parsed[:0] = self._early
             self._early.clear()
-        return self._conversation.read(own_rows(parsed, self._copied) if self._copied else parsed)
+        return self._conversation.read(self._copied.leave_out(parsed))
 
     def memory(self) -> bytes | None:
         if self._head is None or self._conversation.tools.has_open_plan_call():

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from cvp_exporter.sources.claude_code import copies
 from tests.support.claude_code import Read, Transcript, session_id
 from tests.support.logs import logs_in
 
@@ -108,3 +109,20 @@ def test_a_renamed_copy_is_the_same_session(tmp_path, name, style):
     first, second = log.read(), Read(found)
     assert first.reader.session == second.reader.session
     assert first.spans() == second.spans() != []
+
+
+def test_each_of_many_forks_is_compared_once(tmp_path, monkeypatch):
+    original = Transcript(tmp_path, 50).whole_turn()
+    forks = [fork_of(original, number, "queued") for number in range(1, 13)]
+    opened, lines_of = [], copies.lines_of
+    monkeypatch.setattr(copies, "lines_of", lambda path: opened.append(path) or lines_of(path))
+    assert inputs(original, *forks) == [1] * 13
+    assert len(opened) == 13
+    assert inputs(fork_of(original.whole_turn(), 20, "queued"), original, forks[0].whole_turn()) == [1, 2, 2]
+
+
+def test_a_stale_copy_of_the_original_takes_no_rows_from_it(tmp_path):
+    original = Transcript(tmp_path, 5).whole_turn()
+    shutil.copy(original.path, original.path.with_name("backup.jsonl"))
+    fork = fork_of(original, 1)
+    assert sum(inputs(original.whole_turn(after=100), fork)) == 3
