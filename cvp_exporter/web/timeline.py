@@ -73,7 +73,7 @@ class Tally:
 
     def __init__(self) -> None:
         self._longest: list[tuple[int, int, Entry]] = []  # a heap, by length and then by arrival
-        self._entries = self._model_ms = self._tool_ms = 0
+        self._entries = self._model_ms = self._tool_ms = self._reached_ms = 0
         self._tools: dict[str, ToolSum] = {}
 
     def copy(self) -> "Tally":
@@ -83,6 +83,7 @@ class Tally:
 
     def add(self, entry: Entry) -> None:
         self._entries += 1
+        self._reached_ms = max(self._reached_ms, entry.end_ms)
         push = heapq.heappush if len(self._longest) < MAX_ENTRIES else heapq.heappushpop
         push(self._longest, (entry.end_ms - entry.start_ms, self._entries, entry))
         if entry.kind is Lane.TOOL:
@@ -101,6 +102,14 @@ class Tally:
     def add_loose(self, call: ModelCall) -> None:
         self._model_ms += call.end_ms - call.start_ms
         self.add(_of_model(call, running=False))
+
+    def add_thinking(self, turn: Turn) -> None:
+        """Some logs tell of a request only with its answer, so the one that is under way has no entry yet."""
+        since_ms = max(self._reached_ms, turn.start_ms)
+        if since_ms < turn.last_ms:
+            unexplained_ms = max(turn.work_event_ms - self._model_ms - self._tool_ms, 0)
+            self._model_ms += min(turn.last_ms - since_ms, unexplained_ms)
+            self.add(Entry(Lane.MODEL, turn.model, since_ms, turn.last_ms, running=True))
 
     def timeline(self, turn: Turn, view: SessionView) -> Timeline:
         """`turn` is as its log tells it. `view` is what the exporter saw, which includes waits that no log shows."""

@@ -56,6 +56,8 @@ class _Reading:
         for wait in self._waits:
             if wait.time_ms <= turn.last_ms:
                 tally.add(Entry(Lane.WAITING, Wait.APPROVAL, wait.since_ms, wait.time_ms))
+        if self._ended is None and view.phase is Phase.THINKING:
+            tally.add_thinking(turn)
         return tally.timeline(turn, view)
 
     def _note_waits(self, events: list[Event]) -> None:

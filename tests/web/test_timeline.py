@@ -5,6 +5,7 @@ from msgspec import structs
 
 from cvp_exporter.turns.state import Phase, Wait
 from cvp_exporter.web import timeline, timelines
+from tests.support.claude_code import Transcript
 from tests.support.logs import T0, Log
 from tests.support.programs import until
 from tests.support.served import Served
@@ -69,6 +70,13 @@ def test_a_running_turn_grows_and_then_stands(rig, serve):
     assert "running" not in str(found)
     assert len(served.json("/api/sessions/s1/turns/1")["entries"]) == 5
     assert served.json("/api/sessions/s1/turns/3", 404) == {"error": "no such turn"}
+
+
+def test_a_request_that_is_logged_only_with_its_answer_is_model_time_meanwhile(rig, serve):
+    session = Transcript(rig.home).say().call().result(after=3)
+    found = serve(session.now_ms + 19_000).json(f"/api/sessions/{session.id}/turns/1")
+    assert entries(found)[1:] == [("tool", "Bash", 2, 3), ("model", "claude-opus-4-6", 5, 20)]
+    assert (found["entries"][2]["running"], found["spent_s"]["model"], found["spent_s"]["other"]) == (True, 22, 0)
 
 
 def test_a_wait_that_only_the_exporter_sees_is_no_tool_time(rig, serve, monkeypatch):
