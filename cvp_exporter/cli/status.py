@@ -1,5 +1,6 @@
 """One line for a shell's prompt or tmux."""
 
+import re
 from string import Formatter
 
 import click
@@ -10,18 +11,13 @@ from cvp_exporter.cli.watching import Watch, watching
 from cvp_exporter.turns.state import Phase
 from cvp_exporter.views.nesting import Row, Section, arrange, short_ids
 from cvp_exporter.views.sessions import SessionView
-from cvp_exporter.views.wording import Wording
+from cvp_exporter.views.wording import Wording, inert
 
 STARTING_S = 2.0  # that a prompt waits for an exporter which is starting
 SEPARATOR = " · "
 FIELDS = "name state workspace agent id phase doing left interval elapsed remaining_s progress done_1m done_5m cost"
 
-# tmux acts on #, and prompts on the rest. Their full-width twins read the same, and do nothing.
-_HARMLESS = {ord(char): ord(char) + 0xFEE0 for char in "#%$`\\!"}
-
-
-def _inert(text: str) -> str:
-    return "".join(char if char.isprintable() else "\ufffd" for char in text.translate(_HARMLESS))
+_ACTIVE = re.compile(r"[#%$`\\!]")  # tmux acts on #, and prompts on the rest
 
 
 def _template(_context: click.Context, _parameter: click.Parameter, template: str) -> str:
@@ -50,7 +46,7 @@ def _fields(row: Row, short_id: str, wording: Wording) -> dict[str, str]:
         "id": short_id,
         "doing": wording.doing(view),
     }
-    return {key: _inert(text) for key, text in from_logs.items()} | {
+    return {key: inert(text, _ACTIVE) for key, text in from_logs.items()} | {
         "state": wording.brief(view, row.at_least_s).removeprefix(f"{name} "),
         "phase": view.phase,
         "left": wording.duration(forecast.remaining_s) if forecast else "",

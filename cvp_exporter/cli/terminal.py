@@ -36,7 +36,7 @@ def render(snapshot: Snapshot, origin: str, width: int, height: int | None = Non
     short = short_ids(view.id for view in snapshot.sessions)
     for row in rows:
         view = row.view
-        timing = wording.timing(view, row.at_least_s)
+        timing, interval = wording.timing(view, row.at_least_s), wording.interval(view, row.at_least_s)
         bar = ProgressBar(total=1, completed=view.progress, width=10, complete_style="cyan") if view.forecast else ""
         table.add_row(
             _cell(short[view.id]),
@@ -44,7 +44,7 @@ def render(snapshot: Snapshot, origin: str, width: int, height: int | None = Non
             _cell(view.agent),
             _cell(", ".join([wording.doing(view), *wording.marks(view)]), wraps=height is None),
             *([bar] if wide else []),
-            _cell(f"{timing} ({wording.interval(view)})" if wide and view.forecast else timing),
+            _cell(f"{timing} ({interval})" if wide and interval else timing),
             _cell(wording.cost(view.cost_usd, view.unpriced_tokens)),
             style=_STYLES.get(view.phase),
         )

@@ -148,6 +148,8 @@ def command(watch: Watch, session: str | None, here: bool, timeout: float | None
     """
     if session == "":
         raise click.UsageError("SESSION is empty. Leave it out to wait for all sessions.")
+    if timeout is not None and math.isnan(timeout):
+        raise click.UsageError("--timeout is not a number.")
     awaited = _Waiter(watch, math.inf if timeout is None else timeout).wait(session, _workspaces_here() if here else ())
     wording = Wording()
     for transition in [*awaited.endings, *filter(None, [awaited.need])]:

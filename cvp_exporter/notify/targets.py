@@ -13,11 +13,13 @@ from msgspec import json, to_builtins
 from cvp_exporter.errors import UserError
 from cvp_exporter.notify.settings import NotifySettings
 from cvp_exporter.views.transitions import Kind, Transition
-from cvp_exporter.views.wording import News
+from cvp_exporter.views.wording import News, inert
 
 COMMAND_S = 30.0
 
 _STATUS = re.compile(r"\berror=(\d{3})\b")
+# Even in plain text, chat services act on <!channel>, @everyone, <URL|name> and [name](URL), and Apprise helps them to.
+_MARKUP = re.compile(r"<(?!\$)|>|@|(?<=\])\(")
 
 
 class Target(Protocol):
@@ -47,13 +49,14 @@ class Service:
         self.name = f"--notify URL number {number} ({self._apprise[0].service_name})"
 
     def send(self, news: News, transition: Transition | None) -> str | None:
-        result = self._apprise.notify(news.body, news.title, _severity(transition), body_format="text")
+        title, body = inert(news.title, _MARKUP), inert(news.body, _MARKUP)
+        result = self._apprise.notify(body, title, _severity(transition), body_format="text")
         if result:
             return None
         said = " ".join(entry.message for entry in result.logs())
         if status := _STATUS.search(said):
             return f"it answered with status {status[1]}"
-        return "it could not be reached in time" if "connection error" in said.lower() else "it did not accept it"
+        return "it could not be reached" if "connection error" in said.lower() else "it did not accept it"
 
 
 class Command:

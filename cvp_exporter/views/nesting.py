@@ -36,7 +36,7 @@ class Row(Struct, frozen=True, gc=False):
     depth: int
     section: Section  # that of its family's most urgent member
     finished_subagents: int = 0  # of this turn; they have no rows
-    at_least: Forecast | None = None  # while it delegates: the longest of its subagents' forecasts
+    at_least: Forecast | None = None  # its slowest subagent's, where that outlasts the turn itself
 
     @property
     def at_least_s(self) -> float | None:
@@ -71,7 +71,7 @@ class _Family(Struct, frozen=True):
             depth,
             section,
             finished_subagents=sum(child.view.updated_ms >= view.started_ms for child in over),
-            at_least=None if view.forecast else self.forecast,
+            at_least=None if self.forecast is view.forecast else self.forecast,
         )
         for child in sorted(self.children, key=lambda child: (_URGENCY[child.section], child.view.started_ms)):
             if child.section is not Section.FINISHED:
@@ -92,8 +92,8 @@ def arrange(sessions: Sequence[SessionView]) -> list[Row]:
         members = [family(child, depth + 1) for child in own if id(child) not in placed]
         sections = [_SECTIONS.get(view.phase, Section.RUNNING), *(member.section for member in members)]
         forecast = view.forecast
-        if view.phase is Phase.DELEGATING and forecast is None:
-            known = [member.forecast for member in members if member.forecast]
+        if view.phase is Phase.DELEGATING or forecast is not None:
+            known = filter(None, [forecast, *(member.forecast for member in members)])
             forecast = max(known, key=lambda each: each.remaining_s, default=None)
         return _Family(view, members, min(sections, key=_URGENCY.__getitem__), forecast)
 

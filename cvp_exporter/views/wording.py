@@ -4,6 +4,7 @@ The phrases are in phrases/, one file for each language, and the page takes its 
 Names from logs pass through unchanged, so whoever shows the result must escape it.
 """
 
+import re
 from pathlib import Path
 
 from msgspec import Struct, json
@@ -30,6 +31,12 @@ def is_news(transition: Transition) -> bool:
     if transition.parent_id is not None and transition.kind in (Kind.STARTED, Kind.RESUMED, Kind.ENDED):
         return False
     return not transition.goes_on and transition.waiting_for != Wait.SUBAGENT  # which has said so itself
+
+
+def inert(text: str, active: re.Pattern[str]) -> str:
+    """For a reader that acts on these ASCII characters. Their full-width twins read the same, and do nothing."""
+    twinned = active.sub(lambda found: chr(ord(found[0]) + 0xFEE0), text)
+    return "".join(char if char.isprintable() else " " if char.isspace() else "\ufffd" for char in twinned)
 
 
 class Wording:
@@ -94,10 +101,10 @@ class Wording:
         return [self.say(key, n=count) for key, count in marks.items() if count]
 
     def timing(self, view: SessionView, at_least_s: float | None = None) -> str:
-        if view.forecast is not None:
-            return self.say("time.left", time=self.duration(view.forecast.remaining_s))
         if at_least_s is not None:
             return self.say("time.atLeast", time=self.duration(at_least_s))
+        if view.forecast is not None:
+            return self.say("time.left", time=self.duration(view.forecast.remaining_s))
         if view.phase is Phase.WAITING:
             return "" if view.waiting_s is None else self.say("time.waiting", time=self.duration(view.waiting_s))
         if view.phase is Phase.DONE:
@@ -106,8 +113,9 @@ class Wording:
             return ""
         return self.say("time.soFar", time=self.duration(view.elapsed_s))
 
-    def interval(self, view: SessionView) -> str:
-        forecast = view.forecast
+    def interval(self, view: SessionView, at_least_s: float | None = None) -> str:
+        """A bound from a subagent has none."""
+        forecast = view.forecast if at_least_s is None else None
         return f"{self.duration(forecast.lower_s)}–{self.duration(forecast.upper_s)}" if forecast else ""
 
     def name(self, workspace: str, session_id: str) -> str:
@@ -119,10 +127,10 @@ class Wording:
             state = self.say(f"brief.{view.phase}")
         elif view.overdue:
             state = self.say("mark.overdue")
-        elif view.forecast is not None:
-            state = f"~{self.duration(view.forecast.remaining_s)}"
         elif at_least_s is not None:
             state = f"~{self.duration(at_least_s)}+"
+        elif view.forecast is not None:
+            state = f"~{self.duration(view.forecast.remaining_s)}"
         else:
             state = self.doing(view) if view.phase is Phase.DONE else self.say("brief.running")
         return f"{self.name(view.workspace, view.id)} {state}"

@@ -47,7 +47,7 @@ def overview(snapshot: Snapshot, wording: Wording) -> Overview:
             doing=wording.doing(row.view),
             marks=wording.marks(row.view),
             timing=wording.timing(row.view, row.at_least_s),
-            interval=wording.interval(row.view),
+            interval=wording.interval(row.view, row.at_least_s),
             cost=wording.cost(row.view.cost_usd, row.view.unpriced_tokens),
             brief=wording.brief(row.view, row.at_least_s),
         )

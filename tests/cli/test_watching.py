@@ -91,8 +91,9 @@ def test_wait_reads_the_logs_itself(home, monkeypatch):
     (here := home / "shop").mkdir()
     monkeypatch.chdir(here)
     call("wait", "--here", "--timeout", 0.1, code=124)
+    assert "--timeout" in call("wait", "--timeout", "nan", code=2).stderr
     (timer := threading.Timer(0.7, lambda: log.end("aborted"))).start()
-    assert call("wait", "cde", "--timeout", 20, code=1).stdout.startswith("shop: stopped")
+    assert call("wait", "cde", "--timeout", 20, code=1).stdout.startswith("shop: aborted")
     timer.join()
 
 

@@ -171,6 +171,11 @@ def test_the_three_answers_and_what_a_row_says(rig, serve, visit):
     expect(page.locator("#answer-wait")).to_contain_text("Yes, stay90% chance that shop ends within a minute")
     show(rig, view("parent", "delegating", subagents=1), view(left=110, parent_id="parent"))
     expect(page.locator(".session").first).to_contain_text(re.compile("1 subagent .*14:05 or later.*≤20%", re.S))
+    show(rig, view("parent", forecast=forecast(20, 0.9, 0.99)), view(left=110, parent_id="parent"))
+    expect(page.locator(".session").first).to_contain_text(re.compile("thinking.*~2m or more.*≤20%", re.S))
+    expect(answers).to_have_text(["Nobody", "shop", "Take a short break"])
+    show(rig, slow, view(phase="waiting", waiting_s=5))
+    expect(answers).to_have_text(["shop", "etl", "Answer, then go"])
 
 
 def test_rows_do_not_move_under_the_pointer(rig, serve, visit):
@@ -250,6 +255,8 @@ def test_each_outcome_and_each_approval_is_announced(rig, serve, visit, script):
 def test_many_tabs_share_one_stream_and_notify_once(rig, serve, visit):
     first = turn_on_notifications(visit(served := serve()))
     others = [visit(served, beside=first) for _ in range(6)]
+    for page in others:
+        expect(page.locator("#now")).to_be_visible()  # from here on it follows the feed
     expect(others[-1].get_by_role("button", name="Notifications on")).to_be_visible()
     catch_up(rig, session := ask(log(rig).start()))
     expect(others[-1].locator("#news")).to_contain_text("needs your approval")
@@ -350,6 +357,8 @@ def test_a_history_is_exact_and_whole_under_a_fixed_header(rig, serve, visit):
     rows.last.get_by_role("link").click()
     expect(page.locator("#timeline h3")).to_contain_text("Turn 1 completed · 1 step ·")
     expect(page.locator("#timeline h3")).to_be_in_viewport()
+    page.get_by_role("link", name="Back to turn 520").click()
+    expect(page.locator("#timeline h3")).to_contain_text("Turn 520 hit the output limit")
 
 
 def test_a_folder_that_does_not_exist_is_named(rig, serve, visit):
@@ -376,6 +385,8 @@ def test_the_history_view(rig, serve, visit):
     page.get_by_text("30 days").click()
     page.locator("#groupings").get_by_text("Model").click()
     expect(groups).to_contain_text(["gpt-4o$5.00", "homemade"])
+    page.locator("#groupings").get_by_text("Session").click()
+    expect(groups.get_by_role("link")).to_have_count(3)
     page.locator("#measures").get_by_text("Time").click()
     expect(page.locator(".legend li")).to_have_text(["Model", "Tools", "Waiting for you"])
     page.get_by_label("From").fill("2001-01-01")

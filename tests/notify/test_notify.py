@@ -147,10 +147,19 @@ def test_a_slow_or_failing_target_holds_up_nothing_and_keeps_its_secret(logged, 
     ]
     assert {
         "A notification to --notify URL number 2 (JSON) failed: it answered with status 500.",
-        "A notification to --notify URL number 3 (JSON) failed: it could not be reached in time.",
+        "A notification to --notify URL number 3 (JSON) failed: it could not be reached.",
         "A notification to --notify-command failed: it exited with status 7.",
         "Stopping before --notify URL number 1 (JSON) has taken all its notifications.",
     } == set(logged())
+
+
+def test_a_name_or_a_prompt_pings_nobody_and_links_nowhere():
+    feed = Feed(T0)
+    with Inbox() as inbox, announcing(feed, NotifySettings([inbox.apprise])):
+        feed.publish(transition(workspace="@everyone", title="<!channel> [a](b) (c)\x1b", cost_usd=0.001))
+    assert [(each["title"], each["message"]) for each in inbox.received] == [
+        ("＠everyone: completed", "＜!channel＞ [a]（b) (c)\ufffd · dsh · turn 1 · took 1m 35s · <$0.01")
+    ]
 
 
 def test_a_command_gets_names_as_data(tmp_path):

@@ -59,6 +59,12 @@ def test_one_that_delegates_takes_at_least_as_long_as_its_slowest_subagent():
     ]
 
 
+def test_a_running_turn_is_not_promised_sooner_than_its_subagent():
+    children = [view("slow", left=90, parent_id="outlasted"), view("quick", left=5, parent_id="longer")]
+    rows = arrange([view("outlasted", left=10), view("longer", left=60), *children])
+    assert [(row.view.id, row.at_least_s) for row in rows if not row.depth] == [("longer", None), ("outlasted", 90)]
+
+
 def test_finished_subagents_are_only_counted_and_only_for_their_turn():
     children = [view(f"c{number}", "done", parent_id="parent", updated_ms=T0 + number - 2) for number in range(55)]
     (row,) = arrange([view("parent"), *children])

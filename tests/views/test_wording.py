@@ -71,6 +71,11 @@ def test_a_session_in_words(shown, doing, timing, brief):
     assert (EN.doing(shown), EN.timing(shown), EN.brief(shown)) == (doing, timing, brief)
 
 
+def test_a_subagent_that_outlasts_the_turn_gives_a_bound():
+    shown = view(left=10)
+    assert (EN.timing(shown, 120), EN.interval(shown, 120), EN.brief(shown, 120)) == ("~2m or more", "", "shop ~2m+")
+
+
 def test_news_of_an_ending_has_its_outcome_length_and_cost():
     ended = transition("ended", outcome="error", error_type="RATE_LIMIT", elapsed_s=61, cost_usd=0.4, unpriced_tokens=1)
     assert EN.news(ended) == News("shop: failed (RATE_LIMIT)", "dsh · turn 3 · took 1m 1s · $0.40 + unpriced")

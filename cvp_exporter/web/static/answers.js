@@ -45,6 +45,7 @@ function shouldIWait(running, needed) {
   };
   const [minute, five] = [best("done_1m"), best("done_5m")];
   if (minute.likely && !minute.bound) return [say("answer.stay"), minute.reason];
+  if (needed) return [say("answer.answerFirst"), five.reason];
   return [say(five.likely ? "answer.shortBreak" : "answer.walkAway"), five.reason];
 }
 

@@ -1,8 +1,8 @@
-// A row's forecast as clock times and chances. One that delegates has only a bound: its slowest subagent's.
+// A row's forecast as clock times and chances. One that a subagent outlasts has only a bound: that subagent's.
 import { MINUTE_MS, clock, percent } from "./format.js";
 import { say } from "./phrases.js";
 
-export const forecastOf = (row) => row.session.forecast ?? row.at_least;
+export const forecastOf = (row) => row.at_least ?? row.session.forecast;
 
 /** The upper bound is rounded up, so that "by" stays true. */
 export function ending(row) {

@@ -25,6 +25,12 @@ export function length(seconds) {
   return say(parts.h ? "unit.hms" : parts.m ? "unit.ms" : "unit.s", parts);
 }
 
+/** Of many turns. Past an hour, seconds say nothing. */
+export function totalLength(seconds) {
+  const minutes = Math.round(seconds / 60);
+  return seconds < 3600 ? length(seconds) : say("unit.hm", { h: Math.floor(minutes / 60), m: minutes % 60 });
+}
+
 export function dollars(usd) {
   if (usd > 0 && usd < 0.005) return "<$0.01";
   return `$${formatted(Intl.NumberFormat, { minimumFractionDigits: 2, maximumFractionDigits: 2 }, usd)}`;

@@ -2,7 +2,7 @@
 import { columnChart } from "./chart.js";
 import { failureNotice, get, latestOnly } from "./client.js";
 import { $, element, table, tableRow } from "./dom.js";
-import { compact, count, dollars, length, percent } from "./format.js";
+import { compact, count, dollars, percent, totalLength } from "./format.js";
 import { MEASURES, chartOf, dayLabel } from "./measures.js";
 import { say } from "./phrases.js";
 import { addressOf } from "./route.js";
@@ -51,7 +51,7 @@ function drawTotals(total) {
       unpriced ? say("history.unpriced", { tokens: compact(total.unpriced_tokens) }) : say("history.listPrices"),
     ],
     tokens: [MEASURES.tokens.text(total), say("history.cached", { share: percent(total.cache_read_tokens / (total.input_tokens || 1)) })],
-    time: [MEASURES.time.text(total), say("history.waited", { time: length(total.waiting_s) })],
+    time: [MEASURES.time.text(total), say("history.waited", { time: totalLength(total.waiting_s) })],
     turns: [count(total.turns), say("toolCalls", { n: total.tool_calls })],
   };
   $("#totals").replaceChildren(...Object.entries(tiles).map(([name, [figure, note]]) =>
@@ -59,7 +59,7 @@ function drawTotals(total) {
 }
 
 function nameOf(row, grouping) {
-  if (grouping === "session") return element("a", { href: addressOf(row.session) }, row.session);
+  if (grouping === "session") return [element("a", { href: addressOf(row.session) }, row.workspace || "–"), element("small.quiet", {}, row.session)];
   if (grouping === "day") return dayLabel(row.day);
   return element("bdi", {}, (grouping === "agent" && agents[row.agent]) || row[grouping] || "–");
 }
@@ -99,7 +99,7 @@ export async function showHistory(agentTitles = agents) {
   try {
     const [daily, grouped] = await Promise.all([
       get("report", { ...dates, by: "day,agent" }, { signal }),
-      get("report", { ...dates, by: grouping }, { signal }),
+      get("report", { ...dates, by: grouping === "session" ? "session,workspace" : grouping }, { signal }),
       showTurns($("#all-turns"), { ...dates, limit: PAGE_TURNS }, signal),
     ]);
     reports = { daily, grouped, grouping };

@@ -1,5 +1,5 @@
 // The things that the history can be charted by, and how a report's rows become columns.
-import { compact, cost, count, day, dollars, length } from "./format.js";
+import { compact, cost, count, day, dollars, totalLength } from "./format.js";
 import { say } from "./phrases.js";
 
 const MAX_DAYS = 100; // longer periods are charted by month
@@ -16,7 +16,7 @@ const byAgent = (value) => (rows, agents) =>
 
 function timeScale(highest) {
   const [unit, name] = highest > 4 * 3600 ? [3600, "h"] : highest > 240 ? [60, "m"] : [1, "s"];
-  return { unit, least: unit, format: length, tick: (seconds) => say(`unit.${name}`, { [name]: seconds / unit }) };
+  return { unit, least: unit, format: totalLength, tick: (seconds) => say(`unit.${name}`, { [name]: seconds / unit }) };
 }
 
 export const MEASURES = {
@@ -41,7 +41,7 @@ export const MEASURES = {
   },
   time: {
     value: secondsOf,
-    text: (row) => length(secondsOf(row)),
+    text: (row) => totalLength(secondsOf(row)),
     series: () =>
       ["model", "tool", "waiting"].map((kind) => ({ name: say(`spent.${kind}`), colour: `var(--${kind})`, value: (row) => row[`${kind}_s`] })),
     scale: timeScale,

@@ -38,6 +38,13 @@ function drawHeading(session) {
   ]));
 }
 
+/** The prompt and the activity are the latest turn's, and would be taken for those of an earlier one. */
+function drawWayBack(session, earlier) {
+  $("#session-present").hidden = earlier;
+  $("#session-latest").href = addressOf(session.id);
+  setMessage($("#session-latest"), earlier ? say("timeline.latest", { n: session.turn }) : "");
+}
+
 async function loadRelatives(session, signal) {
   const { sessions } = await get("sessions", {}, { signal });
   const link = (id, text) => element("li", {}, element("a", { href: addressOf(id) }, text));
@@ -52,7 +59,8 @@ async function loadTimeline(signal) {
   const { session: id, turn, startedMs } = route();
   const session = await get(sessionPath(id), {}, { signal });
   drawHeading(session);
-  const latest = turn === null || (turn === session.turn && startedMs === null);
+  const latest = turn === null || (turn === session.turn && [null, session.started_ms].includes(startedMs));
+  drawWayBack(session, !latest);
   const path = `${sessionPath(session.id)}/turns/${turn ?? session.turn}`;
   try {
     const timeline = await get(path, { started_ms: latest ? session.started_ms : startedMs }, { signal });
@@ -108,6 +116,7 @@ export function showSession({ session: id }) {
   $("#relatives").replaceChildren();
   $("#session-history").hidden = true;
   drawHeading(rowOf(id)?.session ?? { id });
+  drawWayBack({ id }, false);
   drawPresent();
   reloadSession();
 }

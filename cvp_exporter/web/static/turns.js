@@ -35,7 +35,7 @@ function columnsFor(ofOneSession) {
   ];
   return [
     ["turn", link, ofOneSession ? "whole" : "name"],
-    ["ended", (turn) => clock(turn.ended_ms), ofOneSession ? "" : "wide"],
+    ["started", (turn) => clock(turn.started_ms), ofOneSession ? "" : "wide"],
     ["outcome", outcomeCell, "outcome"],
     ["length", (turn) => length(turn.working_s), "number"],
     ...(ofOneSession ? forecasts : []),
