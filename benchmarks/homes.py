@@ -2,8 +2,8 @@
 
 import json
 import os
+import re
 import time
-import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from random import Random
@@ -19,6 +19,8 @@ DAY_MS = 86_400_000
 TEMPLATES = 100
 PROJECTS = 40
 V0_RUNS_PER_FRAME = 16  # chunks; v0 flushes a stream about four times a second
+
+_ID_END = re.compile(rb"(?<=-[0-9a-f]{4}-[0-9a-f]{7})[0-9a-f]{5}|(?<=_[0-9a-f]{18})[0-9a-f]{5}")
 
 
 def rows_of(data: bytes) -> list[Row]:
@@ -71,21 +73,22 @@ def put(home: Path, path: str, data: bytes, age_days: float = 0) -> Path:
 def history(
     home: Path, sessions: int, turns: int, version: int = 4, seed: int = 0, old_files: bool = True, agent: str = "dsh"
 ) -> Path:
-    """Past a hundred sessions, the logs repeat under other session ids. `version` is dsh's."""
+    """Past a hundred sessions, the logs repeat under other ids. `version` is dsh's."""
     for template in range(min(sessions, TEMPLATES)):
         age_days, project = 2 + template / 2, f"project-{template % PROJECTS}"
         session = Agent.of(agent, Random(f"{seed}/{template}"), project, wall_clock() - int(age_days * DAY_MS))
         first, *rest = body(session, turns)
         if version == 0:
             rest = [frame(rows) for data in rest for rows in as_v0(rows_of(data))]
-        old_id, path, data = session.writer.id[-36:], session.writer.path, b"".join(rest)
+        old_id, path, data = session.writer.id, session.writer.path, b"".join(rest)
+        between_ids = [] if agent == "dsh" else _ID_END.split(first + data)
         for number in range(template, sessions, TEMPLATES):
-            new_id = str(uuid.uuid5(uuid.UUID(old_id), str(number)))
+            new_id = f"{old_id[:-5]}{number:05x}"
             if agent == "dsh":
-                copy = frame([rows_of(first)[0] | {"id": f"session-{new_id}", "version": version}]) + data
+                copy = frame([rows_of(first)[0] | {"id": new_id, "version": version}]) + data
                 path = path if version else path.replace(".v4", "")
-            else:
-                copy = (first + data).replace(old_id.encode(), new_id.encode())
+            else:  # with the same row ids, they would be forks
+                copy = new_id[-5:].encode().join(between_ids)
             put(home, path.replace(old_id, new_id), copy, (age_days - 1) * old_files)
     return home
 

@@ -14,6 +14,7 @@ HOMES = "HOME", "DSH_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME"
 
 
 def main(names: list[str]) -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does, before NumPy is imported
     modules = [import_module(f"benchmarks.{each.name}") for each in pkgutil.iter_modules(benchmarks.__path__)]
     known = {benchmark.__name__: benchmark for module in modules for benchmark in getattr(module, "ALL", ())}
     if unknown := set(names) - set(known):
