@@ -14,13 +14,14 @@ from tests.support.programs import Exporter, cvp
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SERVERS = ("run", "demo")
+WORDS = r"(?:'[^'\n]*'|[^\n;&|>])*"  # up to the shell's next operator
 
 
 def shown(page, program):
     """The arguments of each command in the page's code blocks."""
     text = page.read_text(encoding="utf-8").replace("\\\n", " ")
     blocks = [*re.findall(r"(?m)^    (.*)", text), *re.findall(r"(?ms)^```\w*\n(.*?)^```", text)]
-    found = re.findall(rf"(?m)(?:^|[;&|]|run:) *(?:\$ )?(?:\w+=\S+ +)*{program} ([^\n;&|>]*)", "\n".join(blocks))
+    found = re.findall(rf"(?m)(?:^|[;&|]|run:) *(?:\$ )?(?:\w+=\S+ +)*{program} ({WORDS})", "\n".join(blocks))
     return [shlex.split(line, comments=True) for line in found]
 
 

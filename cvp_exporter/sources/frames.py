@@ -198,6 +198,15 @@ class BlockReader:
         self._report(Problem(self._path, kind, cause))
 
 
+def bytes_before(path: str, end: int, count: int) -> bytes:
+    """Up to `count` of them. Start-up does this for thousands of logs, and a file object would take twice as long."""
+    descriptor = _open_without_waiting(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        return os.read(descriptor, end - os.lseek(descriptor, max(0, end - count), os.SEEK_SET))
+    finally:
+        os.close(descriptor)
+
+
 def _digest(head: bytes, anchor: bytes) -> bytes:
     return hashlib.blake2b(head + anchor, digest_size=12).digest()
 
