@@ -165,6 +165,7 @@ class Replied(Event, frozen=True):
     thinking: str = ""  # text: the start of the reasoning
     id: str = ""
     ended_ms: int | None = None  # for an answer that is logged only after its tools ran
+    identity: str = ""  # names the answer in every log that holds it, where the source can vouch for that
 
 
 class AskedAside(Event, frozen=True):
@@ -175,6 +176,7 @@ class AskedAside(Event, frozen=True):
     provider: str
     model: str
     began_ms: int | None = None
+    identity: str = ""  # see `Replied`
 
 
 class RequestFailed(Event, frozen=True):

@@ -65,7 +65,7 @@ class ModelCalls:
             call = self.end(step, event.finish, event.first_chunk_ms)
         else:
             call.end_ms, call.finish = turn.last_ms, event.finish
-        call.id, call.response_model = event.id, event.response_model
+        call.id, call.response_model, call.identity = event.id, event.response_model, event.identity
         call.text = turn.answer = event.text
         step.reply, step.work_reply_ms = event, turn.work_event_ms
         if event.ended_ms is not None:
@@ -87,6 +87,7 @@ class ModelCalls:
             call = ModelCall(start_ms, end_ms, event.provider, event.model, finish="stop", id=event.id)
             if step is not None:
                 step.model_calls.append(call)
+        call.identity = event.identity
         self.bill(call, event.usage, turn)
         return call
 

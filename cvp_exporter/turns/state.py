@@ -86,6 +86,7 @@ class ModelCall(Struct, eq=False, gc=False):
     id: str = ""  # of the answer or the aside, where the source has one
     cost_usd: float | None = None  # None without a price
     step_key: str = ""  # of an attempt whose step came to nothing
+    identity: str = ""  # see `Replied`
 
     @property
     def key(self) -> str:
