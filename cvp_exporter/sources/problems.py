@@ -1,6 +1,7 @@
 """What can be wrong with a log, and the limits that input must stay under."""
 
 import logging
+import re
 from collections.abc import Callable
 from enum import StrEnum
 
@@ -9,6 +10,8 @@ from msgspec import Struct
 MAX_LINE_BYTES = 64 << 20  # real lines reach a few MB, when they hold an image
 MAX_FRAME_BYTES = 1 << 30  # decompressed; a whole log recompressed as one frame still fits
 MAX_REMEMBERED = 20_000
+
+_SPELLED_PATH = re.compile(r"^(?:-|[A-Za-z]--).*(?=-[^-]+-*$)")  # as in -home-ann-shop, or C--Users-ann-shop
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +35,8 @@ class Problem(Struct, frozen=True):
     cause: str  # never quotes the log
 
     def __str__(self) -> str:
-        """Name the file by its session folder: a project's folder spells out the workspace's path."""
-        parts = self.path.replace("\\", "/").split("/")[-2:]
-        name = "/".join(f"--…{part[part[:-2].rfind('-') :]}" if part.startswith("--") else part for part in parts)
+        """Name the file by its own folder, and of one that spells out the workspace's path keep only the last word."""
+        name = "/".join(_SPELLED_PATH.sub("…", part) for part in self.path.replace("\\", "/").split("/")[-2:])
         return f"{name!r}: {self.cause}"
 
 
