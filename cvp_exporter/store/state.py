@@ -11,6 +11,7 @@ from cvp_exporter.errors import UserError
 from cvp_exporter.store import database
 from cvp_exporter.store.writes import Writes
 
+_HELD_FILES = database.FILE_NAME, f"{database.FILE_NAME}-wal", f"{database.FILE_NAME}-shm", database.LOCK_NAME
 _LEARNED_TABLES = "settings", "models"
 
 log = logging.getLogger(__name__)
@@ -22,15 +23,15 @@ class State:
     def __init__(self, db: sqlite3.Connection, folder: Path | None = None, lock: ExitStack | None = None) -> None:
         self.writes = Writes(db)
         self._folder, self._lock = folder, lock or ExitStack()
-        self._inode = _inode(folder)
+        self._files: list[int | None] | None = _inodes(folder)  # None while they are being restored
 
     def restore_if_deleted(self) -> bool:
         """True if the files had been deleted or replaced under us, and are there again with all that they held."""
-        if self._folder is None or (self._inode is not None and _inode(self._folder) == self._inode):
+        if self._folder is None or _inodes(self._folder) == self._files:
             return False
-        if self._inode is not None:
+        if self._files is not None:
             log.warning("The state was deleted or replaced. It is written again from the copy that is still open")
-            self._inode = None
+            self._files = None
             # Closed before there are new files, which SQLite might otherwise take for this connection's.
             self.writes.replace_db(database.in_memory(self.writes.db))
         with suppress(OSError, *database.FAILURES), ExitStack() as on_failure:  # it is tried again
@@ -40,7 +41,7 @@ class State:
             self.writes.db.backup(db)
             on_failure.pop_all()
             self.writes.replace_db(db)
-            self._inode = _inode(self._folder)
+            self._files = _inodes(self._folder)
             return True
         self.writes.on_error()
         return False
@@ -110,7 +111,11 @@ def _load(folder: Path) -> sqlite3.Connection:
         return database.create_or_open(folder, locked=True)
 
 
-def _inode(folder: Path | None) -> int | None:
+def _inodes(folder: Path | None) -> list[int | None]:
+    return [_inode(folder / name) for name in _HELD_FILES] if folder else []
+
+
+def _inode(path: Path) -> int | None:
     with suppress(OSError):
-        return None if folder is None else os.stat(folder / database.FILE_NAME).st_ino
+        return os.stat(path).st_ino
     return None
