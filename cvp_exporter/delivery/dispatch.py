@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 
 from cvp_exporter.clock import Clock
-from cvp_exporter.delivery.baseline import HistoryFilter
+from cvp_exporter.delivery.baseline import HistoryFilter, reach_of
 from cvp_exporter.delivery.ledger import Ledger
 from cvp_exporter.delivery.parents import Parents
 from cvp_exporter.delivery.route import Route
@@ -17,7 +17,7 @@ from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.followers import Followed, Followers
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
-from cvp_exporter.store.marks import Baseline, Settled, TurnMarks
+from cvp_exporter.store.marks import Baseline, Reach, Settled, TurnMarks
 from cvp_exporter.store.sent import Sent
 from cvp_exporter.store.writes import Writes
 from cvp_exporter.turns.fold import Context
@@ -29,7 +29,7 @@ STARTING_MS = 60_000  # stamps up to this far past our start are of rows that we
 
 
 class _Log(FoldedLog):
-    history: HistoryFilter
+    new: HistoryFilter  # read through this
     started_by: CallRef | None = None
 
 
@@ -55,11 +55,8 @@ class Dispatch:
         self.followers = Followers(catalog, endings, clock, report, self._begin)
         self._catalog, self._context, self._writes, self._marks = catalog, context, writes, marks
         self._route, self._served, self._clock, self._report = route, served, clock, report
-        self._ledger, self._settled, self._baseline = (
-            Ledger(Sent(writes)),
-            Settled(writes, "delivery"),
-            Baseline(writes),
-        )
+        self._ledger, self._baseline = Ledger(Sent(writes)), Baseline(writes)
+        self._settled = Settled(writes, "delivery")
         self._parents = Parents(self._locate_parent, context)
         self._review_due = False
         self._filling: Iterator[None] | None = None
@@ -124,23 +121,29 @@ class Dispatch:
         return False
 
     def _find_unsent(self, logs: Mapping[str, LogFile], agents: list[str], started_ms: int) -> Iterator[None]:
-        new_agents = set(agents).difference(self._baseline.agents)
-        last_ms: dict[str, int] = {}
+        if new_agents := set(agents).difference(self._baseline.agents):
+            yield from self._take_baseline(
+                [log for log in logs.values() if log.agent in new_agents], new_agents, started_ms
+            )
+        self.followers.notice(log.place for log in self._settled.unsettled(logs.values()))
+
+    def _take_baseline(self, logs: list[LogFile], agents: set[str], started_ms: int) -> Iterator[None]:
+        reaches: dict[str, Reach] = {}  # of the copy that has come furthest
         dormant = []
-        for log in logs.values():
-            if log.agent in new_agents:
-                tail = tail_of(log, self._report)
-                while_starting = started_ms <= tail.last_ms < started_ms + STARTING_MS
-                last_ms[log.name] = max(started_ms - 1 if while_starting else tail.last_ms, last_ms.get(log.name, 0))
-                if not while_starting and (tail.between_turns or tail.last_ms < started_ms - MAY_RUN_MS):
+        for log in logs:
+            tail = tail_of(log, self._report)
+            if started_ms <= tail.last_ms < started_ms + STARTING_MS:
+                reach = Reach(started_ms - 1)
+            else:
+                reach = reach_of(log, tail.last_ms)
+                if tail.between_turns or tail.last_ms < started_ms - MAY_RUN_MS:
                     dormant.append(log)
-                yield
-        if new_agents:
-            self._baseline.take(new_agents, last_ms)
+            reaches[log.name] = max(reach, reaches.get(log.name, reach), key=lambda each: each.last_ms)
+            yield
+        self._baseline.take(agents, reaches)
         for log in dormant:
             self._settled.add(log)
         self._writes.commit()
-        self.followers.notice(log.place for log in self._settled.unsettled(logs.values()))
 
     def _read_logs(self) -> Iterator[None]:
         """Yields after each small piece of work."""
@@ -154,12 +157,12 @@ class Dispatch:
             for followed, _, fate, _ in list(followers.judge_all()):
                 if fate in (Fate.DEAD, Fate.ABANDONED):
                     with followers.isolated(followed.log.place):
-                        yield from self._queue(followed, followed.reading.closing())
+                        yield from self._queue(followed, followed.reading.new.closing())
                         self._settled.add(followed.log)
             followers.tidy()
 
     def _read(self, followed: Followed[_Log]) -> Iterator[None]:
-        while (records := followed.reading.read()) is not None:
+        while (records := followed.reading.new.read()) is not None:
             yield from self._queue(followed, records)
             yield
         if self.followers.reached_end(followed) and followed.open_turn is None:
@@ -167,7 +170,7 @@ class Dispatch:
 
     def _queue(self, followed: Followed[_Log], records: list[Finished]) -> Iterator[None]:
         log = followed.reading
-        for record in (each for read in records for each in log.history.let_through(read)):
+        for record in records:
             if self._route is not None and isinstance(record, Turn) and log.fold and log.started_by is None:
                 for found in self._parents.search(record.session, log.fold.label, followed.log):
                     log.started_by = found
@@ -184,8 +187,11 @@ class Dispatch:
     def _begin(self, log: LogFile) -> _Log:
         capture = self._route is not None and self._route.capture(log.agent)
         begun = _Log(log, self._report, Detail.CONTENT if capture else Detail.FACTS, self._context)
-        begun.history = HistoryFilter(self._baseline.last_ms(log), lambda turn: bool(self._marks.holder_of(turn)))
+        begun.new = HistoryFilter(begun, self._baseline.of(log), self._was_seen_alive, self._clock.wall_ms)
         return begun
+
+    def _was_seen_alive(self, turn: Turn) -> bool:
+        return bool(self._marks.holder_of(turn))
 
     def _locate_parent(self, child: SessionInfo, near: LogFile) -> LogFile | None:
         return self._catalog.find(child.agent, child.parent_id or "", near.path)

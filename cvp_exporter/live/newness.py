@@ -8,6 +8,7 @@ from cvp_exporter.turns.clock import JITTER_MS, MIN_SLEEP_MS, slept_ms
 from cvp_exporter.turns.state import Turn
 
 MAX_AGE_MS = 24 * 3_600_000  # no writer's clock is further behind ours: older rows are being copied in
+NEWS_MS = 600_000
 SLACK_MS = 60_000
 LATE_ROW_MS = 30_000  # a row that comes later than this after its stamp was stamped by another clock
 MAX_OPEN_TURNS = 10_000
@@ -20,8 +21,8 @@ class _Seen(set[Hashable]):
 class Newness:
     """Rows that are appended while we follow a log are new, even if their writer's clock differs from ours.
 
-    At the first reading of a file, order cannot tell, so there the rows stamped since our start are. In either case a
-    row is new only once, however many copies, readings and restarts bring it.
+    At the first reading of a file, order cannot tell, so there the rows stamped since our start, and within a day,
+    are. In either case a row is new only once, however many copies, readings and restarts bring it.
     """
 
     def __init__(self, clock: Clock, marks: TurnMarks, sleeps: Sleeps, started_ms: int) -> None:
@@ -30,6 +31,10 @@ class Newness:
         self._clock, self._marks, self._sleeps = clock, marks, sleeps
         self._started_ms, self._wall_ms = started_ms, clock.wall_ms()
         self._seen: dict[str, _Seen] = {}  # by open turn
+
+    @property
+    def _since_ms(self) -> int:
+        return max(self._started_ms, self._wall_ms - MAX_AGE_MS)
 
     def read_clock(self) -> None:
         """Call at the start of each round, before any row is read."""
@@ -56,7 +61,14 @@ class Newness:
 
     def is_recent(self, stamp_ms: int) -> bool:
         """What was on disk at the start and bears a later stamp was written by a clock that was ahead."""
-        return self._started_ms <= stamp_ms and (not self.starting or stamp_ms <= self._wall_ms + SLACK_MS)
+        return self._since_ms <= stamp_ms and (not self.starting or stamp_ms <= self._wall_ms + SLACK_MS)
+
+    def is_late(self, stamp_ms: int, appended_up_to_ms: int | None) -> bool:
+        """Whether a row has been long on its way. It still counts, but is no news any more.
+
+        Appended rows are held against the last that came with them, since their writer's clock may be behind ours.
+        """
+        return stamp_ms < min(appended_up_to_ms or self._wall_ms, self._wall_ms) - NEWS_MS
 
     def may_run(self, stamp_ms: int) -> bool:
         return stamp_ms >= self._wall_ms - MAX_AGE_MS
@@ -66,7 +78,7 @@ class Newness:
 
     def is_being_copied(self, stamp_ms: int, stamps_passed_ms: int, passed_ms: int) -> bool:
         """A log that grows by rows from before our start, faster than time passes, is history too."""
-        return stamp_ms < self._started_ms and stamps_passed_ms > passed_ms + SLACK_MS
+        return stamp_ms < self._since_ms and stamps_passed_ms > passed_ms + SLACK_MS
 
     def is_unknown(self, turn: Turn) -> bool:
         """Whether no reading has met this turn before."""
@@ -101,7 +113,7 @@ class Newness:
         return new
 
     def found_in_history(self, turn: Turn) -> None:
-        if self.is_unknown(turn) and not self._started_ms <= turn.last_ms <= self._wall_ms + SLACK_MS:
+        if self.is_unknown(turn) and not self._since_ms <= turn.last_ms <= self._wall_ms + SLACK_MS:
             self._marks.saw_end(turn.uid, turn.last_ms)
 
     def _seen_of(self, uid: str) -> _Seen:

@@ -50,7 +50,7 @@ class Tracker(Observer):
         self._places: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
         # What the timeline's calls to this observer are about.
         self._reading: Reading
-        self._present = self._closing = False
+        self._present = self._late = self._closing = False
         intake.consumer = timeline.observer = self
         timeline.guard = self._guard
 
@@ -66,22 +66,28 @@ class Tracker(Observer):
     def apply(self, reading: Reading, event: ev.Event) -> None:
         newness, timeline = self._newness, self._timeline
         session = reading.session or self._open(reading)
-        if present := newness.is_present(event.time_ms, reading.caught_up):
+        turn = session.fold.turn
+        # What is appended to a running turn is new, however it is stamped.
+        goes_on = reading.caught_up and turn is not None and reading.live_uid == turn.uid
+        if present := goes_on or newness.is_present(event.time_ms, reading.caught_up):
             timeline.advance(min(event.time_ms + session.offset_ms, self._clock.steady_ms()))
         self._reading, self._present = reading, present
-        before_ms = session.fold.turn.last_ms if session.fold.turn else None
+        self._late = present and newness.is_late(event.time_ms, reading.stamp_ms if reading.caught_up else None)
+        before = turn and (turn.last_ms, turn.shift_ms)
         timeline.apply(session, event, self._runs_from_its_start)
         if (turn := session.fold.turn) is None:
             return
         if turn.loops or turn.soft_cuts:
             self._recorder.counts.signs(turn, present)
-        moved = turn.last_ms != before_ms
+        moved = (turn.last_ms, turn.shift_ms) != before
         # Whether a turn that had ended goes on shows only once all its new rows are read.
         if not (present and (reading.live_uid == turn.uid or (moved and not newness.has_ended(turn)))):
             return
         if reading.caught_up and moved:
             timeline.set_offset(session, newness.offset_of_fresh(turn, session.offset_ms))
-        self._serve(reading, session, turn, turn.last_ms + session.offset_ms)
+        if self._late and not self._presenter.shows(turn):
+            return
+        self._serve(reading, session, turn, turn.last_ms + session.offset_ms, begun=reading.live_uid == turn.uid)
         if turn.prompt is event and session.track and newness.first_time(turn.uid, "prompt", turn.last_ms):
             self.on_prompt(session.track)
 
@@ -133,7 +139,7 @@ class Tracker(Observer):
         whole = reading.session is not None and reading.session.forecast_from_ms <= turn.start_ms
         new = newness.ended(turn, by_its_log=not self._closing) and live
         record = self._recorder.ended(turn, outcome, reading.log, new=new, whole=whole, closed=self._closing)
-        self._presenter.ended(turn, record, announce=new)
+        self._presenter.ended(turn, record, announce=new and (not self._late or self._presenter.shows(turn)))
 
     def _open(self, reading: Reading) -> Session:
         assert reading.reader.session is not None
@@ -163,11 +169,11 @@ class Tracker(Observer):
         """A turn that is met in mid-course is announced only if it has just `begun`."""
         if not self._newness.is_current(turn):
             return
-        if not (known := reading.live_uid == turn.uid):
+        if reading.live_uid != turn.uid:
             if self._admit(reading, turn):
                 self._timeline.take_up(session, now_ms, self._marks.of(turn.uid).progress)
             self._intake.follow_parent(reading)  # whose turn may be over, and so waiting for this one
-        self._presenter.running(session, now_ms, doubt=doubt, announce=known or begun)
+        self._presenter.running(session, now_ms, doubt=doubt, announce=begun)
         for ancestor in self._timeline.family.kin.ancestors(session.info) if session.info.subagent else ():
             self._presenter.refresh(ancestor, now_ms)
 
@@ -215,7 +221,8 @@ class Tracker(Observer):
         self._timeline.stir(session, now_ms)
 
     def _close(self, reading: Reading, session: Session, turn: Turn) -> None:
-        self._reading, self._present, self._closing = reading, reading.live_uid == turn.uid, True
+        self._reading, self._present = reading, reading.live_uid == turn.uid
+        self._late, self._closing = False, True
         try:
             self._timeline.close(session, reading.reader.decoder.last_ms)
         finally:

@@ -90,6 +90,14 @@ def _stamp(log: LogFile) -> str:
     return f"{log.size} {log.mtime_ns}"
 
 
+class Reach(Struct, frozen=True, gc=False):
+    """How far a log reached. Without a fingerprint, only its last stamp is known."""
+
+    last_ms: int
+    size: int = 0
+    fingerprint: bytes = b""
+
+
 class Baseline:
     """How far each log reached when its agent was first watched."""
 
@@ -99,18 +107,18 @@ class Baseline:
         with suppress(DecodeError):
             self.agents = read_setting(writes.db, "watched_agents", list[str]) or []
 
-    def take(self, agents: Iterable[str], last_ms: dict[str, int]) -> None:
-        """`last_ms` is by the logs' names."""
-        for name, time_ms in last_ms.items():
-            self._writes.put(("baseline", name), "REPLACE INTO baseline VALUES (?, ?)", digest(name), time_ms)
+    def take(self, agents: Iterable[str], reaches: dict[str, Reach]) -> None:
+        """`reaches` is by the logs' names."""
+        for name, reach in reaches.items():
+            values = digest(name), *structs.astuple(reach)
+            self._writes.put(("baseline", name), "REPLACE INTO baseline VALUES (?, ?, ?, ?)", *values)
         self.agents = sorted({*self.agents, *agents})
         self._writes.put("agents", "REPLACE INTO settings VALUES ('watched_agents', ?)", msgpack.encode(self.agents))
 
-    def last_ms(self, log: LogFile) -> int | None:
-        if (pending := self._writes.pending(("baseline", log.name))) is not None:
-            return int(pending[1])
-        found = self._writes.read("SELECT last_ms FROM baseline WHERE name = ?", digest(log.name))
-        return int(found[0][0]) if found else None
+    def of(self, log: LogFile) -> Reach | None:
+        pending = self._writes.pending(("baseline", log.name))
+        rows = [pending] if pending else self._writes.read("SELECT * FROM baseline WHERE name = ?", digest(log.name))
+        return Reach(*rows[0][1:]) if rows else None
 
 
 class Sleeps(list[tuple[int, int]]):

@@ -71,8 +71,10 @@ def _format_2(db: sqlite3.Connection) -> None:
             reader TEXT NOT NULL, place TEXT NOT NULL, stamp TEXT NOT NULL, PRIMARY KEY (reader, place)
         ) WITHOUT ROWID;
         INSERT INTO settled SELECT 'delivery', place, size || ' ' || mtime_ns FROM logs;
-        -- The last stamp of each log that was there when its agent was first watched, by a digest of its name.
-        CREATE TABLE baseline (name TEXT PRIMARY KEY, last_ms INTEGER NOT NULL) WITHOUT ROWID;
+        -- How far each log reached when its agent was first watched, by a digest of its name.
+        CREATE TABLE baseline (
+            name TEXT PRIMARY KEY, last_ms INTEGER NOT NULL, size INTEGER NOT NULL, fingerprint BLOB NOT NULL
+        ) WITHOUT ROWID;
         -- Where a reader can take up a large log, by its name and a digest of the path.
         CREATE TABLE bookmarks (place TEXT PRIMARY KEY, bookmark BLOB NOT NULL) WITHOUT ROWID;
         CREATE TABLE sleeps (start_ms INTEGER NOT NULL, end_ms INTEGER NOT NULL);
@@ -97,7 +99,7 @@ def _format_2(db: sqlite3.Connection) -> None:
         db.execute("REPLACE INTO turn_keys VALUES (?, ?)", (f"{session}@{created_ms}/{turn}", start_ms))
     for (value,) in db.execute("SELECT value FROM settings WHERE name = 'bookmarks'").fetchall():
         if (old := msgpack.decode(value, type=_Bookmarks1)).baseline_taken and old.first_start_ms is not None:
-            db.execute("INSERT INTO baseline SELECT name, ? FROM preexisting", (old.first_start_ms - 1,))
+            db.execute("INSERT INTO baseline SELECT name, ?, 0, x'' FROM preexisting", (old.first_start_ms - 1,))
             db.execute("INSERT INTO settings VALUES ('watched_agents', ?)", (msgpack.encode(["dsh"]),))
     history_tables.migrate(db)
     _run(

@@ -218,6 +218,19 @@ def test_a_step_back_freezes_nothing(rig):
     assert rig.at(log.whole_turn().now_ms).scrape()("cvp_turns_total") == 2
 
 
+@pytest.mark.parametrize("by_ms", [HOUR, 3 * DAY, 50 * 365 * DAY])
+@pytest.mark.parametrize("ours_too", [False, True])
+def test_the_first_row_after_a_step_back_raises_no_doubt_and_counts(rig, by_ms, ours_too):
+    rig.start()
+    log = Log(rig.home).start().work()
+    rig.at(log.now_ms).step_clock(-by_ms * ours_too)
+    log.now_ms -= by_ms
+    log.reply(0)
+    assert (rig.at(rig.now_ms).wait(3).view().silence_s, rig.kinds()) == (3, ["started"])
+    log.end()
+    assert rig.wait(1).scrape()("cvp_tokens_total", type="input") == 200
+
+
 @pytest.mark.parametrize("turns", [0, 2])
 def test_a_clock_that_was_fast_at_the_first_start_silences_nothing(rig, turns):
     log = Log(rig.home, now_ms=T0 + 30 * DAY)
@@ -238,6 +251,24 @@ def test_a_wild_stamp_costs_no_time_and_lengthens_nothing(rig):
     parent.now_ms -= 50 * 365 * DAY
     rig.wait(1).at(parent.next_step().reply().end().now_ms)
     assert seconds(rig.backend.named("invoke_agent")) == [4]
+
+
+@pytest.mark.parametrize("within_turn", [False, True])
+def test_a_compaction_whose_end_was_never_logged_keeps_its_tokens(rig, within_turn):
+    rig.start()
+    log = Log(rig.home).start() if within_turn else Log(rig.home).start().reply().end()
+    for name in "ab":
+        log.row("compaction/start", 1, compactionId=name)
+        log.row("compaction/summary", 1, compactionId=name, usage={"inputTokens": 7000})
+    rig.at((log if within_turn else log.start()).reply().end().now_ms)
+    assert rig.sent_tokens() == rig.scrape()("cvp_tokens_total", type="input") == 14_200 - 100 * within_turn
+
+
+@pytest.mark.parametrize("name", ["exporter.lock", "state.sqlite3-wal"])
+def test_any_deleted_file_of_the_state_is_written_again(rig, name):
+    rig.start()
+    (rig.state_dir / name).unlink()
+    assert (rig.wait(1).state_dir / name).exists()
 
 
 def test_a_fault_of_ours_costs_one_session(rig, monkeypatch, caplog):
