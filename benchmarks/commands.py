@@ -18,7 +18,8 @@ from cvp_exporter.demo import tasks
 from cvp_exporter.demo.agent import Agent
 from cvp_exporter.events import Detail
 from cvp_exporter.forecast.model import Model
-from cvp_exporter.forecast.track import Forecaster
+from cvp_exporter.forecast.track import Forecaster, Track
+from cvp_exporter.learning.outcome import Outcome
 from cvp_exporter.learning.timeline import Observer, Timeline
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.folding import FoldedLog
@@ -48,12 +49,21 @@ def reading(folder: Path) -> None:
         report(f"Logs to turn state, {name}", f"{speed}, {zstd / ours:.0%} of zstd alone")
 
 
+class _Remembering(Observer):
+    def __init__(self, forecaster: Forecaster) -> None:
+        self._history = forecaster.history
+
+    def ended(self, track: Track, outcome: Outcome | None) -> None:
+        if outcome is not None and outcome.summary is not None:
+            self._history.add(outcome.summary)
+
+
 def forecast(folder: Path) -> None:
-    """Each round is one tick of every turn. Half of the rounds come after a new step, as in the corpus."""
+    """Each round is one tick of every turn. Half of them come after a new step, as in the corpus."""
     forecaster = Forecaster(Model.load())
-    timeline, turns = Timeline(forecaster, Observer()), []
+    timeline, turns = Timeline(forecaster, _Remembering(forecaster)), []
     for seed in range(100):
-        running = homes.Running(folder, seed, steps=5 + seed % 20)
+        running = homes.Running(folder, seed, steps=5 + seed % 20, earlier_turns=3)
         events = list(reader := LogReader(log_file(running.path), print))
         turns.append((running, reader, session := timeline.open(reader.session)))
         for event in events:
@@ -77,7 +87,7 @@ def forecast(folder: Path) -> None:
         ours.append(seconds(tick) / 100)
         single.append(seconds(lambda: [trees.predict(rows[n : n + 1], num_threads=1) for n in range(100)]) / 100)
     ours_s, single_s = np.median(ours), np.median(single)
-    what = "One full forecast among 100 live turns"
+    what = "One full forecast among 100 live turns, with a full memory"
     report(
         what,
         f"{ours_s * 1e6:.0f} µs: {ours_s / single_s:.2f} of one single-row LightGBM call ({single_s * 1e6:.0f} µs)",
