@@ -3,6 +3,7 @@
 from array import array
 from enum import IntEnum
 from math import expm1, log1p, nan
+from struct import Struct as Layout
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from cvp_exporter.events import PlanChanged
 from cvp_exporter.forecast.calibration import AdaptiveConformal, Group
 from cvp_exporter.forecast.chances import chance_within
 from cvp_exporter.forecast.estimate import SizeEstimate
-from cvp_exporter.forecast.features import ELAPSED, Phrases, TurnFeatures
+from cvp_exporter.forecast.features import ELAPSED, FEATURES, Phrases, TurnFeatures
 from cvp_exporter.forecast.features.pace import Pace
 from cvp_exporter.forecast.forecast import BAND_NAMES, HORIZONS_S, MAX_TURN_S, TICK_S, Confidence, Forecast, Triple
 from cvp_exporter.forecast.history import SessionHistory, Summary, UserHistory
@@ -27,6 +28,7 @@ from cvp_exporter.turns.state import Step, Turn
 SAMPLE_DENSITY = 12  # ticks kept as training rows each time a turn's length grows by a factor of e
 MAX_BATCH = 2048
 _CONFIDENCES = list(Confidence)
+_as_floats = Layout(f"{len(FEATURES)}f").pack  # twice as fast as NumPy or `array` at taking a list
 
 
 class Tick(IntEnum):
@@ -115,6 +117,7 @@ class Reading:
         turn, self.served = track.turn, served
         self.track, self.time_ms, self.remember, self.tick = track, time_ms, remember, tick
         self.row, self.phrases = track.features.at(time_ms, history)
+        self.packed_row = _as_floats(*self.row)
         self.elapsed_s, self.origin = self.row[ELAPSED], turn.origin
         self.event_ms = turn.work_event_ms
         self.plan: PlanChanged | None = turn.plan
@@ -186,7 +189,7 @@ class Forecaster:
         if not (pending := self._pending):
             return
         self._pending = []
-        rows = np.array([reading.row for reading in pending], dtype=np.float32)
+        rows = np.frombuffer(b"".join([each.packed_row for each in pending]), np.float32).reshape(len(pending), -1)
         predicted = self.model.predict(rows)
         personal = predicted + self.carried[bands_of(rows[:, ELAPSED])]
         personal += self.personal.predict_many(rows, [reading.phrases for reading in pending])
@@ -216,7 +219,8 @@ class Forecaster:
             track.ticks.fromlist([elapsed, *raw, *quantiles, reading.served, reading.estimate])
             track.ticks.fromlist([soon, later, reading.progress, _CONFIDENCES.index(confidence)])
             if stride := track.sample_stride(reading.tick):
-                track.samples.fromlist([*reading.row, stride])
+                track.samples.frombytes(reading.packed_row)
+                track.samples.append(stride)
                 track.sample_phrases.append(reading.phrases)
                 track.sample_published.extend(quantiles)
                 track.sample_medians.append(corrected[1])

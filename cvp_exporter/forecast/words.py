@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import nan, sqrt
 from typing import Protocol
 from zlib import crc32
@@ -71,12 +71,18 @@ class Lexicon:
 
     def __init__(self, weights: Mapping[Speech, Mapping[str, float]]) -> None:
         self.weights = weights
+        self._by_words = {speech: _by_words(terms) for speech, terms in weights.items()}
 
     def score(self, speech: Speech, words: Sequence[str]) -> float:
-        if not (weights := self.weights.get(speech)):
+        """Over `terms_of(words)`, without the cost of joining the pairs."""
+        if not (weights := self._by_words.get(speech)):
             return nan
-        known = [weights[term] for term in terms_of(words) if term in weights]
+        known = [weights[term] for term in dict.fromkeys(filter(weights.__contains__, chain(words, pairwise(words))))]
         return sum(known) / sqrt(len(known)) if known else nan
+
+
+def _by_words(weights: Mapping[str, float]) -> dict[object, float]:
+    return {tuple(term.split()) if " " in term else term: weight for term, weight in weights.items()}
 
 
 class Phrase:
