@@ -1,4 +1,8 @@
-"""`wait`, `status`, `top` and notifications beside a real exporter, and real agents."""
+"""`wait`, `status`, `top` and notifications beside a real exporter, and real agents.
+
+The agents' scripts last a few seconds, less than a command may take to start on a busy machine. So a `wait` is
+connected before the agent starts, or the agent is held still.
+"""
 
 import json
 import os
@@ -7,12 +11,14 @@ import re
 import subprocess
 import sys
 import termios
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 
+import psutil
 import pytest
 
 from cvp_exporter.clock import wall_clock
+from cvp_exporter.notify.announcer import announcing
+from cvp_exporter.notify.settings import NotifySettings
 from tests.support.agents import drive, home_of
 from tests.support.logs import Log
 from tests.support.programs import COMMAND, Exporter, Program, cvp, environment, until
@@ -23,63 +29,163 @@ pytestmark = [pytest.mark.integration, pytest.mark.timeout(120)]
 
 @pytest.fixture(autouse=True)
 def _own_state(tmp_path, monkeypatch):
-    monkeypatch.setenv("CVP_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.setenv("CVP_STATE_DIR", str(tmp_path / "own-state"))
     monkeypatch.delenv("CVP_LISTEN")
 
 
 @pytest.fixture
 def inbox():
-    titles = []
-    with Local(lambda path, headers, body: titles.append(json.loads(body)["title"]) or (200, {}, b"")) as server:
-        server.titles, server.flags = titles, ["--notify", server.url.replace("http", "json"), "--notify-after", 0]
+    """Takes what Apprise sends. `news` is about the real agent, whose workspace is "project"."""
+
+    def take(path, headers, body):
+        name, _, what = json.loads(body)["title"].partition(": ")
+        (server.news if name == "project" else server.others).append(what)
+        return 200, {}, b""
+
+    with Local(take) as server:
+        server.news, server.others, server.apprise = [], [], server.url.replace("http", "json")
+        server.flags = ["--notify", server.apprise, "--notify-after", 0]
         yield server
 
 
-def exporter_for(home, *flags, **more):
-    return Exporter("run", home, "--no-rebuild", *flags, **more)
+def exporter_for(*arguments, **more):
+    return Exporter("run", "--no-rebuild", *arguments, **more)
 
 
-def at_work(exporter):
-    return [each for each in exporter.json("/api/sessions")["sessions"] if each["phase"] != "done"]
-
-
-def start_wait(*arguments):
-    return Program(*COMMAND, "wait", "--timeout", 60, *arguments)
+def sessions(exporter, *phases):
+    """The real agent's, without its subagents."""
+    shown = exporter.json("/api/sessions")["sessions"]
+    own = [each for each in shown if each["workspace"] == "project" and each["parent_id"] is None]
+    return [each for each in own if not phases or each["phase"] in phases]
 
 
 def running(home, id="session-0123456789"):
     return Log(home, id, wall_clock() - 20_000).start().reply().call("bash")
 
 
+@contextmanager
+def waiting(*arguments):
+    """A `wait` that follows the feed: only that connection lasts."""
+    with Program(*COMMAND, "wait", "--timeout", 90, *arguments) as wait:
+        seen = []
+
+        def follows():
+            assert wait.process.poll() is None, wait.output
+            seen.append([each.laddr for each in psutil.Process(wait.process.pid).net_connections()])
+            return seen[-1] and seen[-10:].count(seen[-1]) == 10
+
+        until(follows)
+        yield wait
+
+
+@contextmanager
+def waiting_for_all(folder, agent, *flags):
+    """An exporter and a `wait`, which a made-up turn keeps from leaving until `release` is called."""
+    keeper = running(folder / "keeper")
+    with exporter_for(home_of(agent, folder), folder / "keeper", *flags) as exporter, waiting() as wait:
+        yield exporter, wait, keeper.end
+
+
+@contextmanager
+def real(agent, folder, scenario):
+    """`each` acts on the driver and all that it has started."""
+
+    def each(action):
+        with suppress(psutil.NoSuchProcess):
+            for process in driver, *driver.children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    action(process)
+
+    with drive(agent, folder, scenario) as program:
+        driver, program.each = psutil.Process(program.process.pid), each
+        try:
+            yield program
+        finally:
+            each(psutil.Process.kill)
+
+
 @pytest.mark.parametrize(("agent", "scenario"), [("dsh", "subagent"), ("claude-code", "subagent_background")])
-def test_wait_lasts_through_a_background_subagent(tmp_path, inbox, agent, scenario):
-    with exporter_for(home_of(agent, tmp_path), *inbox.flags) as exporter, drive(agent, tmp_path, scenario) as program:
-        (parent,) = until(lambda: [each for each in at_work(exporter) if each["parent_id"] is None])
-        with start_wait(parent["id"][-8:]) as wait:
-            until(lambda: "delegating" in [each["phase"] for each in at_work(exporter)])
-            assert cvp("wait", "--timeout", 0, check=False).returncode == 124
+def test_wait_and_the_notification_last_through_a_background_subagent(tmp_path, inbox, agent, scenario):
+    with waiting_for_all(tmp_path, agent, *inbox.flags) as (exporter, wait, release):
+        with real(agent, tmp_path, scenario) as program:
+            (parent,) = until(lambda: sessions(exporter), 60)
+            release()
+            named = cvp("wait", parent["id"][-8:], "--timeout", 60)
             assert wait.process.wait(60) == 0 == program.process.wait(60), wait.output
-            last = exporter.json(f"/api/sessions/{parent['id']}")
-            assert (last["origin"], f"turn {last['turn']} " in wait.output) == ("automatic", True)
-        until(lambda: inbox.titles, 2)
-    assert [title.partition(": ")[2] for title in inbox.titles] == ["completed"]
+        (last,) = sessions(exporter, "done")
+        assert (last["origin"], last["turn"] > 1) == ("automatic", True)  # the subagent woke it
+        for output in named.stdout, wait.output:
+            assert re.findall(r"project: (\w+) · \S+ · turn (\d+)", output) == [("completed", str(last["turn"]))]
+    assert inbox.news == ["completed"]
 
 
-@pytest.mark.parametrize(("agent", "scenario"), [("dsh", "approval"), ("claude-code", "permission")])
-def test_wait_and_a_notification_tell_when_a_person_is_needed(tmp_path, inbox, agent, scenario):
-    with exporter_for(home_of(agent, tmp_path), *inbox.flags) as exporter, drive(agent, tmp_path, scenario) as program:
-        until(lambda: at_work(exporter))
-        assert cvp("wait", "--timeout", 30, check=False).returncode == 3
-        until(lambda: any("needs your approval" in title for title in inbox.titles), 2)
-        assert program.process.wait(60) == 0
+@pytest.mark.parametrize(
+    ("agent", "scenario", "tool"), [("dsh", "approval", "bash"), ("claude-code", "permission", "Bash")]
+)
+def test_each_approval_and_the_ending_are_told_once_across_a_restart(tmp_path, inbox, agent, scenario, tool):
+    need = f"needs your approval for {tool}"
+    with ExitStack() as stack:
+        first, wait, _ = stack.enter_context(waiting_for_all(tmp_path, agent, *inbox.flags))
+        program = stack.enter_context(real(agent, tmp_path, scenario))
+        until(lambda: inbox.news, 60, pause=0.01)
+        program.each(psutil.Process.suspend)
+        assert (wait.process.wait(30), need in wait.output) == (3, True)
+        first.kill()
+        second = stack.enter_context(exporter_for(home_of(agent, tmp_path), *inbox.flags))
+        assert sessions(second, "waiting")
+        program.each(psutil.Process.resume)
+        until(lambda: "completed" in inbox.news, 60)
+    assert inbox.news == [need, need, "completed"]
 
 
 @pytest.mark.parametrize(("agent", "scenario"), [("dsh", "cancel"), ("claude-code", "interrupt")])
 def test_wait_fails_when_a_person_stops_the_turn(tmp_path, agent, scenario):
-    with exporter_for(home_of(agent, tmp_path)) as exporter, drive(agent, tmp_path, scenario) as program:
-        done = cvp("wait", until(lambda: at_work(exporter))[0]["id"], "--timeout", 30, check=False)
-        assert (done.returncode, "stopped" in done.stdout) == (1, True)
-        assert program.process.wait(60) == 0
+    with waiting_for_all(tmp_path, agent) as (exporter, wait, release), real(agent, tmp_path, scenario):
+        until(lambda: sessions(exporter), 60)
+        release()
+        assert (wait.process.wait(60), "project: aborted" in wait.output) == (1, True), wait.output
+
+
+@pytest.mark.parametrize(
+    ("agent", "scenario", "tool", "command"),
+    [("dsh", "steering", "bash", "sleep 3; echo woke"), ("claude-code", "queued", "Bash", "sleep 4")],
+)
+@pytest.mark.filterwarnings("ignore:'imghdr' is deprecated")  # Apprise imports it
+def test_a_call_that_hangs_is_overdue_then_stalled_then_killed(tmp_path, rig, inbox, agent, scenario, tool, command):
+    """A second exporter, whose clock the test moves, saves the quarter of an hour."""
+    home, earlier = home_of(agent, tmp_path), Log(rig.home, now_ms=wall_clock() - 600_000)
+    for _ in range(5):
+        earlier.start().work(command=command).reply().end()
+    with exporter_for(home, *inbox.flags) as exporter, real(agent, tmp_path, scenario) as program:
+        (hung,) = until(lambda: sessions(exporter, "tool"), 60, pause=0.02)
+        program.each(psutil.Process.suspend)
+        assert cvp("wait", hung["id"], "--timeout", 0.2, check=False).returncode == 124
+
+        rig.now_ms = wall_clock()
+        for seconds in 70, 15 * 60, 5:
+            rig.start(homes=[rig.home, home], sends=False)
+            with announcing(rig.board.feed, NotifySettings([inbox.apprise])):
+                rig.wait(seconds)
+            rig.stop()
+        assert inbox.news == [f"{tool} is overdue", "stalled"]
+
+        program.each(psutil.Process.kill)
+        done = cvp("wait", hung["id"], "--timeout", 60, check=False)
+        assert (done.returncode, "project: interrupted" in done.stdout) == (1, True)
+    assert inbox.news[2:] == ["interrupted"]
+
+
+def test_a_loop_is_told_once_across_a_restart(tmp_path, inbox):
+    """No driver's script loops, so the log is made up."""
+    log = Log(home := tmp_path / "dsh", now_ms=wall_clock()).start()
+    with exporter_for(home, *inbox.flags):
+        for _ in range(5):
+            log.work(0, 0, command="make")
+        until(lambda: inbox.others)
+    with exporter_for(home, *inbox.flags):
+        log.work(0, 0, command="make").reply(0).end()
+        until(lambda: "completed" in inbox.others)
+    assert inbox.others == ["looping on bash", "completed"]
 
 
 @pytest.mark.parametrize("ends", ["after the restart", "while none runs", "and none returns"])
@@ -88,20 +194,18 @@ def test_wait_outlives_its_exporter(tmp_path, inbox, monkeypatch, ends):
     log = running(home)
     with ExitStack() as stack:
         first = stack.enter_context(exporter_for(home, *inbox.flags))
-        wait = stack.enter_context(start_wait())
-        time.sleep(1)
+        wait = stack.enter_context(waiting())
         first.kill()
         if ends != "after the restart":
             log.end("error")
         if ends != "and none returns":
             stack.enter_context(exporter_for(home, *inbox.flags))
         if ends == "after the restart":
-            time.sleep(1)
             assert wait.process.poll() is None
             log.end("error")
-            until(lambda: inbox.titles)
+            until(lambda: inbox.others)
         assert (wait.process.wait(30), "failed" in wait.output) == (1, True), wait.output
-    assert len(inbox.titles) == (ends == "after the restart")
+    assert inbox.others == ["failed"] * (ends == "after the restart")
 
 
 def test_the_own_exporter_is_found_with_its_certificate_and_token(tmp_path):
