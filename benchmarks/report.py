@@ -17,8 +17,7 @@ HOME_VARIABLES = {"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME"}
 
 
 def ccusage(agent: str, home: Path) -> dict:
-    program = shutil.which("ccusage", path=os.environ.get("AGENTS_BIN"))
-    command = [program, agent, "daily", "--json", "--offline"]
+    command = ["ccusage", agent, "daily", "--json", "--offline"]
     return json.loads(subprocess.check_output(command, env=environment({HOME_VARIABLES[agent]: home})))["totals"]
 
 
@@ -27,8 +26,8 @@ def ours(home: Path, state: Path) -> dict:
 
 
 def _homes(agent: str) -> list[Path]:
-    if not (os.environ.get("TRANSCRIPTS") and shutil.which("ccusage", path=os.environ.get("AGENTS_BIN"))):
-        report("`report`", "not measured: set TRANSCRIPTS, and AGENTS_BIN to the folder that holds ccusage")
+    if not (os.environ.get("TRANSCRIPTS") and shutil.which("ccusage")):
+        report("`report`", "not measured: set TRANSCRIPTS, and put ccusage on PATH")
         return []
     return sorted(Path(os.environ["TRANSCRIPTS"]).glob(f"*/*/{agent}"))
 

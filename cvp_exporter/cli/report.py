@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from cvp_exporter.cli import options
 from cvp_exporter.cli.output import say_left_open
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
     from cvp_exporter.sources.endings import LockMode
     from cvp_exporter.sources.selection import Selection
 
+KEYS = click.Choice(["day", "agent", "workspace", "model", "session"])
+
+
+def _keys(context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> list[str]:
+    return [KEYS.convert(key, parameter, context) for key in options.agent_names(given)]
+
 
 @click.command("report")
 @options.selection
@@ -23,10 +30,11 @@ if TYPE_CHECKING:
 @options.option("--until", metavar="WHEN", help="End of the period. A day that is named is included.")
 @options.option(
     "--by",
-    type=click.Choice(["day", "agent", "workspace", "model", "session"]),
+    metavar="KEY,...",
+    callback=_keys,
     multiple=True,
     default=["day"],
-    help="What a row is for. Repeat it to combine several.",
+    help=f"What a row is for: one or more of {', '.join(KEYS.choices)}.",
 )
 @options.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @options.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
@@ -58,9 +66,12 @@ def command(
     from cvp_exporter.usage.prices import Prices
     from cvp_exporter.usage.sums import Grouping, Scope
 
-    if as_json and as_csv:
-        raise click.UsageError("Give --json or --csv, not both.")
-    now_ms, keys = wall_clock(), [Grouping(key) for key in dict.fromkeys(by)]
+    if as_json and as_csv:  # a typed flag beats a variable, which beats a file
+        json_from, csv_from = map(click.get_current_context().get_parameter_source, ("as_json", "as_csv"))
+        if json_from == csv_from:
+            raise click.UsageError("Give --json or --csv, not both.")
+        as_json = ParameterSource.COMMANDLINE is json_from or ParameterSource.DEFAULT_MAP is csv_from
+    now_ms, keys = wall_clock(), [Grouping(key) for key in by]
     scope = Scope(
         since_ms=None if since is None else period.since_ms(since, now_ms),
         until_ms=None if until is None else period.until_ms(until, now_ms),

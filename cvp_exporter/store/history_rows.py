@@ -39,13 +39,19 @@ TURN_COLUMNS = (
     "tool_errors, model, soft_cuts, loops, unscored, first_total_s, coverage, underestimation, error_factor"
 )
 TOKEN_COLUMNS = "input", "output", "cache_read", "cache_write", "reasoning", "cache_write_1h"
-_CALL_COLUMNS = ", ".join(("time_ms, reach_ms", *_Work._fields, *TOKEN_COLUMNS, "model, tier, list_usd, edition"))
+_CALL_COLUMNS = (
+    *("turn", "session", "id", "answer", "time_ms", "reach_ms"),
+    *_Work._fields,
+    *TOKEN_COLUMNS,
+    *("model", "tier", "list_usd", "edition"),
+)
 # Only the live loop has a verdict, and knows of sleep and of waits that a log does not show. Those shorten the work.
 _TURN_RANK = (
     "({0}coverage NOTNULL, {0}last_ms, {0}outcome NOTNULL, {0}outcome IS NOT 'interrupted', {0}steps, "
     "-{0}working_ms, {0}unscored NOTNULL)"
 )
-_CALL_RANK = "({0}input + {0}output, {0}steps, {0}tool_calls, {0}time_ms + {0}reach_ms, -{0}model_ms - {0}tool_ms)"
+_ANSWER_RANK = "{input} + {output}, {steps}, {tool_calls}"  # copies may bear new stamps
+_CALL_RANK = _ANSWER_RANK + ", {time_ms} + {reach_ms}, -{model_ms} - {tool_ms}"
 _NO_USAGE = Usage()
 _tokens_of = attrgetter(*TOKEN_COLUMNS)
 
@@ -59,9 +65,27 @@ def _upsert(table: str, fixed: str, columns: str, rank: str) -> str:
     )
 
 
+def _put_call() -> str:
+    """It replaces the row in its place, and that of the same answer elsewhere, unless one of them knows as much.
+
+    An answer turns up elsewhere when a log that repeats it is read while the log that owns it is away.
+    """
+    new = {name: f"?{number}" for number, name in enumerate(_CALL_COLUMNS, 1)}
+
+    def beats(rows: str, rank: str) -> str:
+        stored = rank.format_map({name: name for name in new})
+        return f"NOT EXISTS (SELECT 1 FROM history_calls WHERE {rows} AND ({stored}) >= ({rank}))".format_map(new)
+
+    return (
+        f"REPLACE INTO history_calls ({', '.join(new)}) SELECT {', '.join(new.values())} "
+        f"WHERE {beats('turn = {turn} AND id = {id}', _CALL_RANK)} "
+        f"AND {beats('answer = {answer} AND (turn, id) != ({turn}, {id})', _ANSWER_RANK)}"
+    )
+
+
 PUT_SESSION = "INSERT OR IGNORE INTO history_sessions VALUES (?, ?, ?, ?, ?)"
 PUT_TURN = _upsert("history_turns", "id, session", TURN_COLUMNS, _TURN_RANK)
-_PUT_CALL = _upsert("history_calls", "turn, session, id", _CALL_COLUMNS, _CALL_RANK)
+_PUT_CALL = _put_call()
 _PUT_LOG = "INSERT OR IGNORE INTO history_logs (id, within) VALUES (?, ?)"
 _SETTLE_LOG = "UPDATE history_logs SET size = ?, mtime_ns = ?, bookmark = ? WHERE id = ?"
 _PUT_HOLDING = "INSERT OR IGNORE INTO history_holdings VALUES (?, ?)"
@@ -122,7 +146,7 @@ class Statements:
             numbers = tuple(map(bounded, numbers))
             usage = usage_of(numbers[-len(TOKEN_COLUMNS) :], usage.tier)
         list_usd = self._list_prices(model, usage, call.start_ms) if usage.input or usage.output else 0
-        ids = *self._ids, row_id(_name_of(call, step_key))
+        ids = *self._ids, row_id(_name_of(call, step_key)), row_id(call.identity) if call.identity else None
         return _PUT_CALL, (*ids, *numbers, storable(model), usage.tier, list_usd, table_edition())
 
 

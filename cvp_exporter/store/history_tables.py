@@ -68,8 +68,10 @@ CREATE TABLE history_calls (
     tier TEXT NOT NULL,  -- of service, such as fast; empty for the standard one
     list_usd REAL,  -- NULL without a list price. A price file applies when history is read
     edition INTEGER NOT NULL,  -- of the price table
+    answer INTEGER,  -- where the source can tell the same answer in another turn's or session's rows
     PRIMARY KEY (turn, id)
 ) WITHOUT ROWID;
+CREATE UNIQUE INDEX history_answers ON history_calls (answer) WHERE answer NOTNULL;
 
 -- Format 1 kept only these totals of a turn. They count as far as the turn's calls fall short of them.
 CREATE TABLE history_totals (

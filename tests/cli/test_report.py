@@ -191,6 +191,12 @@ def test_no_history_is_no_error_but_wrong_options_are(run, total):
     assert run("--json", "--csv").exit_code == 2
 
 
+def test_keys_may_be_listed_and_a_typed_format_beats_a_variables(run, monkeypatch):
+    monkeypatch.setenv("CVP_JSON", "true")
+    assert run("--by", "model,day", "--by", "agent", "--by", "day", "--csv").stdout.startswith("model,day,agent,turns")
+    assert "'days' is not one of" in run("--by", "model,days").stderr
+
+
 def test_a_repeat_with_a_new_turn_loads_nothing_heavy(tmp_path):
     log = Log(tmp_path / "h")
     for _ in range(2):

@@ -19,6 +19,7 @@ from cvp_exporter.turns.state import Turn
 from cvp_exporter.usage.prices import Prices
 from cvp_exporter.usage.sums import Grouping, Scope
 from cvp_exporter.views.sessions import Tokens, Verdict, turn_record
+from tests.support.claude_code import Transcript, usage
 from tests.support.logs import FIXTURES, T0, Folded, Log, logs_in
 
 VERDICT = Verdict(20, 0.8, 0.5, 1.5)
@@ -73,6 +74,36 @@ def test_copies_that_reach_differently_far_give_the_same_history_in_any_order(tm
     assert all(result == results[0] for result in results)
     assert (total.turns, total.steps, total.tool_calls, total.input_tokens) == (2, 5, 3, 500)
     assert (total.model_s, total.tool_s) == (16, 7)
+
+
+ISSUED = "msg_01" + "A" * 22
+
+
+@pytest.mark.parametrize("order", [("parent", "both"), ("both", "parent")])
+def test_a_subagents_answer_counts_once_whenever_its_own_log_is_there(history, tmp_path, order):
+    parent = Transcript(tmp_path / "both").say().call("Agent").subagent_said(ISSUED, 7).result().answer()
+    shutil.copytree(parent.home, tmp_path / "parent")
+    child = Transcript(parent.home, agent="a1").say().answer(id=ISSUED, tokens=usage(7, 1000))
+    assert [sync(history, tmp_path / name).input_tokens for name in order] == [1200, 1200]
+    assert history.report(Scope(session="a1")).total == history.report(Scope(homes=[child.path])).total
+    assert history.report(Scope(session="a1")).total.input_tokens == 1000
+
+
+def test_a_fork_from_the_middle_of_a_turn_adds_nothing_once_its_original_is_deleted(history, tmp_path):
+    original = Transcript(tmp_path).say().call().result().system("compact_boundary").call().result().answer()
+    fork = Transcript(tmp_path, 2, now_ms=original.now_ms)
+    fork.copy(original.rows[3:], sessionId=fork.id).whole_turn()
+    assert sync(history, tmp_path).input_tokens == 500
+    original.path.unlink()
+    total = sync(history, fork.whole_turn().path)
+    assert (total.steps, total.tool_calls, total.input_tokens) == (7, 4, 700)
+
+
+@pytest.mark.parametrize("requests", [(None, None), ("req-1", "req-2")])
+def test_answers_that_a_gateway_gave_one_id_all_count(history, tmp_path, requests):
+    for number, request in enumerate(requests):
+        Transcript(tmp_path, number).say().answer(id="msg_" + "0" * 24, requestId=request)
+    assert sync(history, tmp_path).input_tokens == 200
 
 
 def test_a_turn_that_was_closed_goes_on_and_ends_again(history, tmp_path):

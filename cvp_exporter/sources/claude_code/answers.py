@@ -78,13 +78,15 @@ class Answers:
         else:
             self._stray(key, row, message, stamp_ms)
 
-    def subagent_row(self, agent_id: str, message: rows.InnerMessage, stamp_ms: int) -> None:
+    def subagent_row(self, agent_id: str, message: rows.InnerMessage, request_id: str | None, stamp_ms: int) -> None:
         """Of a subagent that has no log of its own."""
         agents_ms = self._cursor.work.agents_ms
         if message.usage is None:
             agents_ms[agent_id] = stamp_ms
         elif message.model != SYNTHETIC:
-            self._aside(message.id, message.usage.usage(), message.model, stamp_ms, agents_ms.get(agent_id))
+            usage, began_ms = message.usage.usage(), agents_ms.get(agent_id)
+            identity = words.identity(message.id, request_id, usage)
+            self._aside(message.id, usage, message.model, stamp_ms, began_ms, identity)
 
     def _reuses_id(self, key: MessageKey, message: Message) -> bool:
         """Some gateways give all answers one id. Others correct the input's size in an answer's last row."""
@@ -146,6 +148,7 @@ class Answers:
             thinking,
             message_id,
             stamp_ms if stamp_ms < now_ms else None,
+            so_far.identity if tokens is None else words.identity(*work.message, usage),
         )
         work.is_whole = stop is not None
         cursor.emit(reply)
@@ -190,7 +193,9 @@ class Answers:
             if tokens.type == "advisor_message":
                 self._aside(f"{message_id}/{index}", tokens.usage(), tokens.model or "", stamp_ms)
 
-    def _aside(self, key: str, usage: ev.Usage, model: str, stamp_ms: int, began_ms: int | None = None) -> None:
+    def _aside(
+        self, key: str, usage: ev.Usage, model: str, stamp_ms: int, began_ms: int | None = None, identity: str = ""
+    ) -> None:
         cursor = self._cursor
         place, work = cursor.place, cursor.work
         step = work.step if place.is_open else -1
@@ -199,9 +204,9 @@ class Answers:
             return
         work.asides[key] = first_step, usage.output
         if counted >= 0 and not step == first_step > 0:  # it has been handed on, and can only be added to
-            key, usage = f"{key}+{counted}", _growth(usage, counted)
+            key, usage, identity = f"{key}+{counted}", _growth(usage, counted), ""
         time_ms = place.now_ms if place.is_open else stamp_ms
-        cursor.emit(ev.AskedAside(time_ms, call_id(key), usage, PROVIDER, clean(model), began_ms))
+        cursor.emit(ev.AskedAside(time_ms, call_id(key), usage, PROVIDER, clean(model), began_ms, identity))
 
 
 def _growth(usage: ev.Usage, counted_output: int) -> ev.Usage:

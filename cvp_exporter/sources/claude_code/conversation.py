@@ -14,6 +14,8 @@ from cvp_exporter.sources.names import clean
 
 ACTIVITY_MS = 5000  # a tool's progress gives a sign of life at most this often
 
+_NO_ROW = rows.InnerRow()
+
 
 class Conversation:
     def __init__(self, detail: ev.Detail, has_own_log: Callable[[str], bool]) -> None:
@@ -142,11 +144,10 @@ class Conversation:
             if cursor.place.at_rest:
                 self._stopped(stamp_ms)
             return
-        inner = data.message.message if isinstance(data.message, rows.InnerRow) else None
-        if inner is not None and self._has_own_log(data.agent_id):
-            inner = None
-        is_answer = inner is not None and inner.usage is not None
+        inner = data.message if isinstance(data.message, rows.InnerRow) else _NO_ROW
+        message = inner.message if inner.message is not None and not self._has_own_log(data.agent_id) else None
+        is_answer = message is not None and message.usage is not None
         if cursor.work.calls and stamp_ms - cursor.place.now_ms >= (1 if is_answer else ACTIVITY_MS):
             cursor.emit(ev.Activity(cursor.at(stamp_ms)))
-        if inner is not None:
-            self._answers.subagent_row(data.agent_id, inner, stamp_ms)
+        if message is not None:
+            self._answers.subagent_row(data.agent_id, message, inner.request_id, stamp_ms)

@@ -81,10 +81,11 @@ class InnerMessage(Struct, gc=False):
     usage: Tokens | None = None
 
 
-class InnerRow(Struct, gc=False):
+class InnerRow(Struct, rename="camel", gc=False):
     """A subagent's row, as its parent's log repeats it."""
 
     message: InnerMessage | None = None
+    request_id: str | None = None
 
 
 class Progress(Struct, rename="camel", gc=False):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from cvp_exporter.sources.claude_code import rows
 from cvp_exporter.sources.claude_code import vocabulary as words
 from cvp_exporter.sources.claude_code.vocabulary import Said
+from cvp_exporter.sources.frames import bytes_before
 from cvp_exporter.sources.protocol import LogFile, Tail
 
 WINDOWS_BYTES = (4096, 65_536, 1 << 20)
@@ -17,22 +18,16 @@ _row = rows.tolerant(rows.Row)
 
 def last_lines(path: str, size: int) -> Iterator[bytes]:
     """Those before `size`, last first, as far back as the largest window reaches."""
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0))
-    try:
-        for window_bytes in WINDOWS_BYTES:
-            start = os.lseek(descriptor, max(0, size - window_bytes), os.SEEK_SET)
-            block = os.read(descriptor, size - start)
-            end = len(block)
-            while (at := block.rfind(b"\n", 0, end)) >= 0:
-                if end - at > 2:
-                    yield block[at + 1 : end]
-                end = at
-            if not start:
-                yield block[:end].removeprefix(codecs.BOM_UTF8)
-                return
-            size = start + end
-    finally:
-        os.close(descriptor)
+    for window_bytes in WINDOWS_BYTES:
+        end = len(block := bytes_before(path, size, window_bytes))
+        while (at := block.rfind(b"\n", 0, end)) >= 0:
+            if end - at > 2:
+                yield block[at + 1 : end]
+            end = at
+        if size <= window_bytes:
+            yield block[:end].removeprefix(codecs.BOM_UTF8)
+            return
+        size -= window_bytes - end
 
 
 def last_stamp_ms(path: str) -> int:

@@ -4,7 +4,7 @@ import re
 from enum import Enum
 from hashlib import blake2b
 
-from cvp_exporter.events import ToolKind
+from cvp_exporter.events import ToolKind, Usage
 from cvp_exporter.sources.claude_code.rows import Row
 
 AGENT = "claude-code"
@@ -48,6 +48,7 @@ _AUTOMATIC = ("<task-notification>", "<scheduled-task", "<ci-monitor-event", "<t
 _CONTEXT = ("<system-reminder>", "[Image", "Continue from where you left off")
 _BY_PEOPLE = {"", "human", "sdk"}
 _ISSUED_ID = re.compile(r"(?:toolu|tooluse|call|chatcmpl)[_-][A-Za-z0-9_-]{1,64}")
+_ISSUED_ANSWER_ID = re.compile(r"msg_(?:[a-z]+_)?01[A-Za-z0-9]{22}")
 
 
 class Said(Enum):
@@ -75,6 +76,15 @@ def said(row: Row, text: str) -> Said:
     if text.startswith(_AUTOMATIC) or (row.turn_origin or (row.origin.kind if row.origin else "")) not in _BY_PEOPLE:
         return Said.WAKING
     return Said.PROMPT
+
+
+def identity(message_id: str, request_id: str | None, usage: Usage | None) -> str:
+    """The same in each copy of an answer, and empty where a gateway may have given another answer the same id."""
+    if usage is None:
+        return ""
+    if _ISSUED_ANSWER_ID.fullmatch(message_id):  # early resumes copy it without its request's id
+        return f"{message_id} {usage.input}"
+    return f"{message_id} {usage.input} {request_id}" if request_id else ""
 
 
 def safe_id(call_id: str) -> str:

@@ -42,6 +42,8 @@ def parse_rows(lines: bytes, problem: Callable[[ProblemKind, str], None]) -> lis
 
 
 def text_of(raw: Raw) -> str:
-    """Of a string, or of a list of blocks."""
-    content = _content(raw)
+    return joined(_content(raw))
+
+
+def joined(content: str | list[Block] | None) -> str:
     return content if isinstance(content, str) else "".join([block.text for block in content or ()])

@@ -105,7 +105,7 @@ class Payload(Item):
     arguments: Any = None
     input: str = ""
     action: Raw = NOTHING
-    output: Raw = NOTHING
+    output: str | list[Block] | None = None  # half of all bytes, which are thus scanned only once
     summary: Raw = NOTHING
     message: Raw = NOTHING
     last_agent_message: Raw = NOTHING

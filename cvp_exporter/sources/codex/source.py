@@ -12,6 +12,7 @@ from cvp_exporter.sources.codex.decoder import AGENT, CodexDecoder
 from cvp_exporter.sources.codex.liveness import CodexLiveness
 from cvp_exporter.sources.codex.parsing import parse_header, parse_rows
 from cvp_exporter.sources.codex.rows import time_of
+from cvp_exporter.sources.frames import bytes_before
 from cvp_exporter.sources.locks import Locks
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import Decoder, Finding, Liveness, LogFile, LogName, Tail
@@ -45,12 +46,7 @@ class Codex:
     def tail(self, log: LogFile) -> Tail:
         file_ms = log.mtime_ns // 1_000_000
         with suppress(OSError):
-            descriptor = os.open(log.path, os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0))
-            try:
-                os.lseek(descriptor, max(0, log.size - TAIL_BYTES), os.SEEK_SET)
-                tail = os.read(descriptor, min(log.size, TAIL_BYTES))
-            finally:
-                os.close(descriptor)
+            tail = bytes_before(log.path, log.size, TAIL_BYTES)
             for row in parse_rows(tail[tail.rfind(b"\n", 0, -1) + 1 :], lambda kind, cause: None):
                 return Tail(time_of(row.timestamp, file_ms), row.payload.type in _ENDINGS)
         return Tail(file_ms, False)

@@ -7,8 +7,8 @@ from msgspec import Raw, Struct, json
 
 from cvp_exporter import events as ev
 from cvp_exporter.sources import names
-from cvp_exporter.sources.codex.parsing import text_of
-from cvp_exporter.sources.codex.rows import Item, Payload
+from cvp_exporter.sources.codex.parsing import joined
+from cvp_exporter.sources.codex.rows import Block, Item, Payload
 from cvp_exporter.sources.lenient import lenient
 
 FAILED, DECLINED, ABORTED, UNSUPPORTED = "TOOL_FAILED", "TOOL_DECLINED", "TOOL_ABORTED", "UNKNOWN_TOOL"
@@ -161,9 +161,9 @@ def plan(name: str, arguments: str, time_ms: int) -> ev.Event | None:
     return ev.PlanChanged(time_ms, len(states), states.count("completed")) if states else None
 
 
-def result(raw: Raw, limit: int) -> Result:
+def result(output: str | list[Block] | None, limit: int) -> Result:
     """An output has no error flag. Only Codex's own words at its start tell, never what a command printed."""
-    text = text_of(raw)
+    text = joined(output)
     if text.startswith(("Command: ", '{"output":')):  # older forms, which have their facts further on
         if text[0] == "C":
             text = text[text.find("\nChunk ID: ") + 1 :]
