@@ -21,7 +21,7 @@ def render(snapshot: Snapshot, origin: str, width: int, height: int | None = Non
     """Ids, agents, times and costs are never cut; names and activities give way."""
     wording, rows, wide = Wording(), arrange(snapshot.sessions), width >= WIDE
     status = snapshot.status
-    notes = [*wording.missing(status), " · ".join([origin, *wording.status(status)])]
+    notes = [*wording.warnings(status), f"{origin} · {wording.status(status)}"]
     if height is not None and len(rows) > (room := max(height - len(notes) - 2, 1)):
         rows, notes = rows[:room], [f"and {len(rows) - room} more", *notes]
     table = Table(box=None, pad_edge=False, padding=(0, 1), collapse_padding=not wide, header_style="bold")

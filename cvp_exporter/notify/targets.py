@@ -19,7 +19,7 @@ COMMAND_S = 30.0
 
 _STATUS = re.compile(r"\berror=(\d{3})\b")
 # Even in plain text, chat services act on <!channel>, @everyone, <URL|name> and [name](URL), and Apprise helps them to.
-_MARKUP = re.compile(r"<(?!\$)|>|@|(?<=\])\(")
+_MARKUP = re.compile(r"<(?![$\d])|>|@|(?<=\])\(")
 
 
 class Target(Protocol):

@@ -61,7 +61,7 @@ class Wording:
         minutes, s = divmod(round(seconds), 60)
         h, m = divmod(minutes, 60)
         if 0 < seconds < 0.95:
-            return self.say("unit.s", s=f"{seconds:.1f}")
+            return self.say("unit.s", s="<0.1" if seconds < 0.05 else f"{seconds:.1f}")
         if h:
             return self.say("unit.hms", h=h, m=m, s=s)
         return self.say("unit.ms", m=m, s=s) if m else self.say("unit.s", s=s)
@@ -148,17 +148,18 @@ class Wording:
         title = self.say("news.title", name=self.name(transition.workspace, transition.session), what=what)
         return News(title, " · ".join(filter(None, facts)))
 
-    def status(self, status: Status) -> list[str]:
+    def status(self, status: Status) -> str:
         """How far to trust what is shown."""
-        lines = [self.say("status.simulated", scale=f"{status.time_scale:g}")] if status.simulated else []
         if status.warming_up:
-            return [*lines, self.say("status.warmingUp")]
+            return self.say("status.warmingUp")
         if status.coverage is None or status.scored_turns < MIN_SCORED_TURNS:
-            return [*lines, self.say("status.new")]
-        return [*lines, self.say("status.coverage", share=f"{status.coverage:.0%}", n=status.scored_turns)]
+            return self.say("status.new")
+        return self.say("status.coverage", share=f"{status.coverage:.0%}", n=status.scored_turns)
 
-    def missing(self, status: Status) -> list[str]:
-        return [self.say("status.missing", name=name) for name in status.missing_homes]
+    def warnings(self, status: Status) -> list[str]:
+        """What must be known before anything else is read."""
+        simulated = [self.say("status.simulated", scale=f"{status.time_scale:g}")] if status.simulated else []
+        return [*simulated, *(self.say("status.missing", name=name) for name in status.missing_homes)]
 
     def _tool(self, name: str | None) -> str:
         return name if name and name != UNKNOWN_TOOL else self.say("aTool")

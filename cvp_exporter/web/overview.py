@@ -26,7 +26,7 @@ class WordedRow(Struct, frozen=True, gc=False, kw_only=True):
 
 class Overview(Struct, frozen=True, kw_only=True):
     rows: list[WordedRow]
-    status: list[str]
+    status: str
     warnings: list[str]
     agents: dict[str, str]  # the title of each
     watched: tuple[str, ...]
@@ -56,7 +56,7 @@ def overview(snapshot: Snapshot, wording: Wording) -> Overview:
     return Overview(
         rows=rows,
         status=wording.status(snapshot.status),
-        warnings=wording.missing(snapshot.status),
+        warnings=wording.warnings(snapshot.status),
         agents={name: source.title for name, source in SOURCES.items()},
         watched=snapshot.status.agents,
         now_ms=snapshot.now_ms,

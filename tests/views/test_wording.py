@@ -24,8 +24,9 @@ def transition(kind, **more):
 
 def test_forecasts_are_rough_and_lengths_exact():
     assert [EN.duration(s) for s in (0, 59.4, 59.6, 89, 5399, 5400)] == ["1s", "59s", "1m", "1m", "90m", "1.5h"]
-    assert [EN.length(s) for s in (0, 0.42, 59.6, 61, 89, 3725)] == [
+    assert [EN.length(s) for s in (0, 0.01, 0.42, 59.6, 61, 89, 3725)] == [
         "0s",
+        "<0.1s",
         "0.4s",
         "1m 0s",
         "1m 1s",
@@ -90,10 +91,13 @@ def test_a_family_tells_each_thing_once():
 
 
 def test_the_status_speaks_of_forecasts_only_once_there_is_something_to_say():
-    assert EN.status(Status(warming_up=False, coverage=1, scored_turns=1, model_id="abc")) == [
-        "Forecasts adapt to you as your turns finish"
-    ]
-    assert "held 78% of the time" in EN.status(Status(warming_up=False, coverage=0.78, scored_turns=30))[0]
+    new = Status(warming_up=False, coverage=1, scored_turns=1, model_id="abc")
+    assert EN.status(new) == "Forecasts adapt to you as your turns finish"
+    assert "held 78% of the time" in EN.status(Status(warming_up=False, coverage=0.78, scored_turns=30))
+    assert (EN.warnings(new), EN.warnings(Status(simulated=True, time_scale=30))) == (
+        [],
+        ["Simulated agents at 30× speed"],
+    )
 
 
 @pytest.mark.parametrize("language", LANGUAGES)

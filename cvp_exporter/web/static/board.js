@@ -56,6 +56,7 @@ function drawRow({ button, parts, bar }, row, { agents, now_ms }) {
   const failed = session.phase === "done" && !["completed", "forked"].includes(session.outcome);
   button.className = joined(["session", session.phase, failed && "failed", row.depth && "nested"], " ");
   button.style.setProperty("--depth", row.depth);
+  bar.style.transition = parseFloat(bar.style.width) > parseFloat(texts.percent) ? "none" : ""; // a new turn's starts afresh
   bar.style.width = texts.percent;
 }
 
@@ -91,7 +92,7 @@ export function drawBoard(overview) {
   $("#empty").hidden = wanted.length > 0 || overview.warnings.length > 0;
   const watched = overview.watched.map((name) => overview.agents[name] ?? name).join(say("comma"));
   setText($("#empty p"), watched ? say("empty.watching", { agents: watched }) : say("empty.noAgent"));
-  setText($("#status"), joined(overview.status));
+  setText($("#status"), overview.status);
 }
 
 function drawWarnings(warnings) {

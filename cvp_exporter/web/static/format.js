@@ -19,7 +19,7 @@ export const compact = (number) => formatted(Intl.NumberFormat, { notation: "com
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
 export function length(seconds) {
-  if (seconds > 0 && seconds < 0.95) return say("unit.s", { s: seconds.toFixed(1) });
+  if (seconds > 0 && seconds < 0.95) return say("unit.s", { s: seconds < 0.05 ? "<0.1" : seconds.toFixed(1) });
   const whole = Math.round(seconds);
   const parts = { h: Math.floor(whole / 3600), m: Math.floor(whole / 60) % 60, s: whole % 60 };
   return say(parts.h ? "unit.hms" : parts.m ? "unit.ms" : "unit.s", parts);

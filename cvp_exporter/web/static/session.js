@@ -49,7 +49,7 @@ async function loadRelatives(session, signal) {
   const { sessions } = await get("sessions", {}, { signal });
   const link = (id, text) => element("li", {}, element("a", { href: addressOf(id) }, text));
   const subagents = sessions.filter((each) => each.parent_id === session.id).sort((a, b) => a.started_ms - b.started_ms);
-  const links = subagents.map((each, index) => link(each.id, each.title ?? `${say("subagent")} ${index + 1}`));
+  const links = subagents.map((each, index) => link(each.id, joined([`${say("subagent")} ${index + 1}`, each.title])));
   if (session.parent_id !== null) links.unshift(link(session.parent_id, say("parent")));
   $("#relatives").replaceChildren(links.length ? element("ul.chips", {}, links) : "");
 }

@@ -58,7 +58,7 @@ function lanes(timeline) {
 
 function tools({ tools }) {
   const items = tools.slice(0, TOP_TOOLS).map((tool) =>
-    element("li", {}, element("bdi", {}, toolName(tool.name)), ` ×${count(tool.calls)} `, element("b", {}, length(tool.seconds))));
+    element("li", {}, element("bdi", {}, toolName(tool.name)), " ", element("b", {}, length(tool.seconds)), element("span.quiet", {}, ` ×${count(tool.calls)}`)));
   return items.length > 0 && element("ul.chips", { "aria-label": say("spent.tool") }, items);
 }
 
