@@ -14,6 +14,7 @@ from cvp_exporter.sources.problems import MAX_FRAME_BYTES, Problem, ProblemKind,
 MAGIC = b"\x28\xb5\x2f\xfd"
 SKIPPABLE_MAGIC = b"\x2a\x4d\x18"  # follows one byte from 0x50 to 0x5f; pzstd writes such frames
 WINDOW_BYTES = 128 << 10  # read at once: one block then takes a few milliseconds to fold
+PLAIN_WINDOWS = 4  # of a plain file hold about as much as one of a compressed file
 BLOCK_BYTES = 4 << 20
 ANCHOR_BYTES = 1024  # compared at a file's start, and just before the offset
 
@@ -113,7 +114,8 @@ class BlockReader:
         with open(self._path, "rb", buffering=0, opener=_open_without_waiting) as file:
             if self.offset:
                 self._check(file)
-            data = file.read(max(min(self._window_bytes, self.end - self.offset), 0)) or b""
+            window_bytes = self._window_bytes * (PLAIN_WINDOWS if self.offset and not is_compressed(self._head) else 1)
+            data = file.read(max(min(window_bytes, self.end - self.offset), 0)) or b""
             if not data or self.offset + len(data) < len(MAGIC):
                 return None
             if is_compressed(self._head if self.offset else data):
