@@ -108,7 +108,9 @@ def tls_file(signal: Signal, name: str) -> Path | None:
         return None
     if not os.access(found.value, os.R_OK):
         raise UserError(f"the certificate or key file {found.value} of {found.variable} is missing or unreadable")
-    return Path(found.value)
+    if (path := Path(found.value)).is_file() and b"-----BEGIN " not in path.read_bytes():
+        raise UserError(f"the certificate or key file {found.value} of {found.variable} is not in PEM format")
+    return path
 
 
 def captured(agents: Iterable[str]) -> frozenset[str]:

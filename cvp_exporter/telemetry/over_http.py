@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
+from http.client import BadStatusLine
 
 import requests
 from urllib3.exceptions import ReadTimeoutError
@@ -55,7 +56,9 @@ class HttpTransport:
             return Answer(Verdict.MISCONFIGURED, f"TLS failed: {cause}; check the endpoint and the certificate files")
         except requests.exceptions.InvalidURL:
             raise UserError("the OTLP endpoint is not a valid URL") from None
-        except requests.ConnectionError:
+        except requests.ConnectionError as error:
+            if _is_no_http(error):
+                return Answer(Verdict.MISCONFIGURED, "the answer is not HTTP; a gRPC port needs the protocol grpc")
             return Answer(Verdict.UNAVAILABLE, "no answer")
         status = response.status_code
         if 200 <= status < 300:
@@ -83,6 +86,12 @@ class HttpTransport:
             allow_redirects=False,  # most lead to a login page, and all would be given the token
             stream=True,
         )
+
+
+def _is_no_http(error: BaseException | None) -> bool:
+    while error is not None and type(error) is not BadStatusLine:  # its subclass means a connection that was closed
+        error = error.__context__
+    return error is not None
 
 
 def _retry_after_s(response: requests.Response) -> float:

@@ -150,6 +150,12 @@ def test_a_signals_own_endpoint_is_used_as_it_is(sink, send):
     assert [path for path, _ in sink.requests] == ["/otel/v1/traces", "/custom"]
 
 
+def test_http_to_a_grpc_port_is_no_outage(send):
+    with GrpcSink() as sink:
+        answer = send(sink, PROTOCOL="http/protobuf")
+    assert (answer.verdict, "grpc" in answer.detail) == (Verdict.MISCONFIGURED, True)
+
+
 def test_grpc_without_a_scheme_is_plain_only_if_asked(send):
     with GrpcSink() as sink:
         address = sink.env["OTEL_EXPORTER_OTLP_ENDPOINT"].removeprefix("http://")
@@ -188,6 +194,8 @@ def test_tls_with_a_client_certificate(tmp_path, send, over_grpc):
         assert (missing.verdict, untrusted.verdict) == (Verdict.MISCONFIGURED, Verdict.MISCONFIGURED)
         assert "ca.pem of OTEL_EXPORTER_OTLP_CERTIFICATE is missing" in missing.detail
         assert "TLS failed" in untrusted.detail
+        (tmp_path / "ca.der").write_bytes(ssl.PEM_cert_to_DER_cert(certificate.read_text()))
+        assert "is not in PEM format" in send(sink, CERTIFICATE=tmp_path / "ca.der", **client).detail
         assert send(sink, CERTIFICATE=certificate).verdict is not Verdict.ACCEPTED
         assert send(sink, CERTIFICATE=certificate, **client).verdict is Verdict.ACCEPTED
         assert len(sink.spans) == 3
