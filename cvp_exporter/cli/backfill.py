@@ -25,9 +25,10 @@ RUN_AGAIN = "Run this again to send them: span ids are stable."
 @click.command("backfill")
 @options.selection
 @options.option("--since", metavar="WHEN", help=f"Only turns that began then or later: {period.FORMS}.")
+@options.state_dir
 @options.prices
 @options.locks
-def command(selection: Selection, since: str | None, price_file: Path | None, locks: LockMode) -> None:
+def command(selection: Selection, since: str | None, state_dir: Path, price_file: Path | None, locks: LockMode) -> None:
     """Send past turns as spans, then exit."""
     _spare_the_collector()
     from cvp_exporter.cli.output import say_left_open
@@ -36,6 +37,7 @@ def command(selection: Selection, since: str | None, price_file: Path | None, lo
     from cvp_exporter.delivery.backfill import Backfill
     from cvp_exporter.delivery.parcels import Options
     from cvp_exporter.sources.problems import ProblemKind, ProblemLog
+    from cvp_exporter.store.witnessed import read_witnessed
     from cvp_exporter.telemetry import environment
     from cvp_exporter.usage.prices import Prices
 
@@ -48,7 +50,7 @@ def command(selection: Selection, since: str | None, price_file: Path | None, lo
     )
     try:
         with handling(ENDING, stop):
-            outbox = _send(backfill := Backfill(selection, chosen, report := ProblemLog()))
+            outbox = _send(backfill := Backfill(selection, chosen, read_witnessed(state_dir), report := ProblemLog()))
     except Stopped as stopped:
         click.echo(f"Stopped with spans unsent. {RUN_AGAIN}", err=True)
         os._exit(stopped.exit_status)  # the pool's thread may wait for ever for the rest of a killed worker's result

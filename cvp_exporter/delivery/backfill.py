@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.delivery.outbox import MAX_BATCH_BYTES, Outbox
@@ -15,6 +15,7 @@ from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.sources.selection import Selection
 from cvp_exporter.sources.stored import distinct_sessions, identify, stored_logs
+from cvp_exporter.store.witnessed import Witnessed
 from cvp_exporter.workers import spread
 
 PARCEL_BYTES = 1 << 20  # of log files; a parcel is one task for a worker
@@ -30,10 +31,15 @@ class Tally(Struct):
 
 
 class Backfill:
-    def __init__(self, selection: Selection, options: Options, report: Report) -> None:
+    def __init__(self, selection: Selection, options: Options, witnessed: Witnessed, report: Report) -> None:
         self.tally = Tally()
-        self._options, self._report, self._now_ms = options, report, wall_clock()
-        sessions = [each for each in _sessions(stored_logs(selection, report), report) if self._may_be_wanted(each)]
+        self._options, self._report = structs.replace(options, sleeps=witnessed.sleeps), report
+        self._now_ms = wall_clock()
+        sessions = [
+            structs.replace(each, first_starts_ms=witnessed.first_starts_ms.get(each.session.key, {}))
+            for each in _sessions(stored_logs(selection, report), report)
+            if self._may_be_wanted(each)
+        ]
         self.size = sum(stored.size for stored in sessions)
         self._parcels = list(_pack(sessions))
 

@@ -15,6 +15,7 @@ from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.telemetry.encoding import Span
 from cvp_exporter.telemetry.spans import SpanBuilder
 from cvp_exporter.turns.calls import Price
+from cvp_exporter.turns.clock import Sleeps
 from cvp_exporter.turns.fold import Context
 from cvp_exporter.turns.lineage import CallRef
 from cvp_exporter.turns.state import Finished, LooseCall, Turn
@@ -27,6 +28,7 @@ class Options(Struct, frozen=True, kw_only=True):
     captured: frozenset[str]  # the agents whose content goes on spans
     price: Price
     since_ms: int | None = None  # only turns that began then or later
+    sleeps: Sleeps = ()
 
     def wants(self, record: Finished) -> bool:
         return self.since_ms is None or _start_ms(record) >= self.since_ms
@@ -38,6 +40,7 @@ class Stored(Struct, frozen=True):
     session: SessionInfo
     copies: list[LogFile]
     parent: LogFile | None
+    first_starts_ms: dict[str, int] = {}  # of the turns that an exporter has met, by their keys
 
     @property
     def size(self) -> int:
@@ -58,7 +61,7 @@ def loads_of(parcel: Sequence[Stored], options: Options, now_ms: int) -> Iterato
     parents = Parents(lambda child, _: parent_logs.get(child.key), Context())
     load, problems = Load(), list[Problem]()
     for stored in parcel:
-        context, known = _context(options.price), set[str]()
+        context, known = _context(stored, options), set[str]()
         for log in stored.copies:
             detail = Detail.CONTENT if log.agent in options.captured else Detail.FACTS
             try:
@@ -105,10 +108,10 @@ def nearest(logs: Iterable[LogFile], near: LogFile) -> LogFile | None:
     return max(logs, key=lambda log: len(folders.intersection(Path(log.path).parents)), default=None)
 
 
-def _context(price: Price) -> Context:
+def _context(stored: Stored, options: Options) -> Context:
     """For the copies of one session, in which different turns may bear the same number."""
-    starts_ms: dict[str, int] = {}
-    return Context(price=price, is_first=lambda key, start_ms: starts_ms.setdefault(key, start_ms) == start_ms)
+    starts_ms = dict(stored.first_starts_ms)
+    return Context(options.price, options.sleeps, lambda key, start_ms: starts_ms.setdefault(key, start_ms) == start_ms)
 
 
 def _start_ms(record: Finished) -> int:

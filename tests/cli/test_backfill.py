@@ -97,6 +97,27 @@ def test_a_stale_copy_does_not_end_a_living_turn(tmp_path, sink):
     assert (len(sink.named("step")), turns(sink)) == (2, [])
 
 
+def test_ids_keep_the_meaning_that_the_exporter_gave_them_through_a_restore_and_sleep(rig, sink):
+    rig.start()
+    log = Log(rig.home).whole_turn()
+    backup = log.path.read_bytes()
+    rig.at(log.whole_turn().now_ms)
+    log.path.write_bytes(backup)
+    log.turn = 1
+    rig.at(log.start(after=5).reply().call().now_ms).step_clock(3_600_000).wait(1)
+    rig.at(log.result(3602).end().now_ms)
+    call("backfill", rig.home, "--state-dir", rig.state_dir)
+
+    def meanings(holder):
+        spans = holder.named("invoke")
+        return [
+            (each.span_id, each.start_time_unix_nano, attributes(each)["cvp.turn.working_seconds"]) for each in spans
+        ]
+
+    assert meanings(sink) == meanings(rig.backend)[::2]
+    assert meanings(sink)[1][2] == 4
+
+
 def test_a_price_file_sets_the_cost(tmp_path, sink):
     Log(tmp_path / "home").start().reply(model="own").next_step().reply(model="unheard-of").end()
     (prices := tmp_path / "prices.toml").write_text("[own]\ninput = 1000\noutput = 10000\n")
