@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 
 from cvp_exporter.clock import Clock
 from cvp_exporter.delivery.baseline import HistoryFilter, reach_of
+from cvp_exporter.delivery.cut_out import CutOutTurns, without_verdict
 from cvp_exporter.delivery.ledger import Ledger
 from cvp_exporter.delivery.parents import Parents
 from cvp_exporter.delivery.route import Route
@@ -52,7 +53,8 @@ class Dispatch:
         clock: Clock,
         report: Report,
     ) -> None:
-        self.followers = Followers(catalog, endings, clock, report, self._begin)
+        self._cut_out = CutOutTurns[_Log]()
+        self.followers = Followers(catalog, endings, clock, report, self._begin, self._cut_out.keep)
         self._catalog, self._context, self._writes, self._marks = catalog, context, writes, marks
         self._route, self._served, self._clock, self._report = route, served, clock, report
         self._ledger, self._baseline = Ledger(Sent(writes)), Baseline(writes)
@@ -157,22 +159,30 @@ class Dispatch:
             for followed, _, fate, _ in list(followers.judge_all()):
                 if fate in (Fate.DEAD, Fate.ABANDONED):
                     with followers.isolated(followed.log.place):
-                        yield from self._queue(followed, followed.reading.new.closing())
+                        yield from self._queue(followed.reading, followed.reading.new.closing())
                         self._settled.add(followed.log)
+            for earlier in self._cut_out.abandoned(self._clock.wall_ms()):
+                with followers.isolated(earlier.log.place):
+                    yield from self._close_cut_out(earlier)
             followers.tidy()
 
     def _read(self, followed: Followed[_Log]) -> Iterator[None]:
         while (records := followed.reading.new.read()) is not None:
-            yield from self._queue(followed, records)
+            yield from self._queue(followed.reading, records)
             yield
+        for earlier in self._cut_out.overtaken_by(followed.reading):
+            yield from self._close_cut_out(earlier)
         if self.followers.reached_end(followed) and followed.open_turn is None:
             self._settled.add(followed.log)
 
-    def _queue(self, followed: Followed[_Log], records: list[Finished]) -> Iterator[None]:
-        log = followed.reading
-        for record in records:
+    def _close_cut_out(self, log: _Log) -> Iterator[None]:
+        return self._queue(log, [without_verdict(record) for record in log.new.closing()])
+
+    def _queue(self, log: _Log, records: list[Finished]) -> Iterator[None]:
+        for read in records:
+            record = self._marks.less_waits(read) if isinstance(read, Turn) else read
             if self._route is not None and isinstance(record, Turn) and log.fold and log.started_by is None:
-                for found in self._parents.search(record.session, log.fold.label, followed.log):
+                for found in self._parents.search(record.session, log.fold.label, log.log):
                     log.started_by = found
                     yield
             if (new := self._ledger.unsent(record)) is not None and self._route is not None and log.fold is not None:

@@ -14,6 +14,7 @@ from cvp_exporter.turns.lineage import CallRef
 from cvp_exporter.turns.state import Finished
 
 MAX_BACKLOG_BYTES = 2 << 20
+OUTAGE_FACTOR = 8  # reading goes further ahead of a backend that is down, since a log may not outlast the outage
 
 
 class Route:
@@ -24,6 +25,7 @@ class Route:
         self._outbox, self._sender, self._writes, self._stored = outbox, sender, writes, Unaccepted(writes)
         self._builder, self._plain_builder = SpanBuilder(capture), SpanBuilder()
         self._waiting: list[Span] = self._stored.load()
+        self._has_text = False  # which a restart would take from the spans that wait, but not from the logs
         outbox.add(self._waiting)
 
     @property
@@ -37,16 +39,16 @@ class Route:
 
     @property
     def has_room(self) -> bool:
-        return self._outbox.size < MAX_BACKLOG_BYTES
+        reads_ahead = self._outbox.problem is not None and not self._has_text
+        return self._outbox.size < MAX_BACKLOG_BYTES * (OUTAGE_FACTOR if reads_ahead else 1)
 
     def add(
         self, record: Finished, session: SessionInfo, forecast: Forecast | None, started_by: CallRef | None
     ) -> None:
-        spans = self._builder.build(record, forecast, started_by)
-        # Text is never stored, so spans that wait across a restart go without it.
-        self._stored.add(
-            self._plain_builder.build(record, forecast, started_by) if self.capture(session.agent) else spans
-        )
+        spans = stored = self._builder.build(record, forecast, started_by)
+        if self.capture(session.agent):  # text is never stored
+            stored, self._has_text = self._plain_builder.build(record, forecast, started_by), True
+        self._stored.add(stored)
         self._outbox.add(spans)
         self._waiting += spans
 

@@ -101,12 +101,14 @@ class Newness:
 
     def read_up_to(self, turn: Turn) -> None:
         self._seen_of(turn.uid)
+        self._marks.saw_waits(turn)
         self._marks.change(turn.uid, seen_ms=max(turn.last_ms, self._marks.of(turn.uid).seen_ms or 0))
 
     def ended(self, turn: Turn, by_its_log: bool) -> bool:
         """Whether this ending is new."""
         new = self.is_current(turn)
         self._seen.pop(turn.uid, None)
+        self._marks.saw_waits(turn)
         self._marks.saw_end(turn.uid, turn.last_ms)
         if by_its_log:  # if a copy stops short of this, its writer's exit proves nothing
             self._marks.change(turn.uid, holder=None)

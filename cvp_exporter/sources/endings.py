@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.sources.locks import Locks
 from cvp_exporter.sources.protocol import Holder, Liveness, LogFile
-from cvp_exporter.turns.clock import ABANDONED_MS
+from cvp_exporter.turns.clock import is_abandoned
 from cvp_exporter.turns.state import Turn
 
 LockMode = Literal["auto", "trust", "ignore"]
@@ -64,7 +64,7 @@ class Endings:
                 fate = Fate.UNKNOWN if self._look()(log.agent).holder(log, turn.session) else Fate.DEAD
             elif liveness.sees_all(log):
                 fate = Fate.MISSING
-        if fate is not Fate.DEAD and now_ms - (turn.last_ms - turn.shift_ms) >= ABANDONED_MS:
+        if fate is not Fate.DEAD and is_abandoned(turn, now_ms):
             fate = Fate.ABANDONED
         # An agent writes before it lets go, so its last rows may have come since the read.
         return (Fate.UNKNOWN if fate in (Fate.DEAD, Fate.ABANDONED) and _has_changed(log) else fate), None

@@ -12,7 +12,7 @@ from cvp_exporter.sources.faults import fault
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import Holder, LogFile
 from cvp_exporter.sources.reader import LogReader
-from cvp_exporter.turns.clock import ABANDONED_MS
+from cvp_exporter.turns.clock import is_abandoned
 from cvp_exporter.turns.fold import SessionFold
 from cvp_exporter.turns.state import Turn
 
@@ -139,7 +139,7 @@ class Followers(Generic[R]):
     def judge(self, followed: Followed[R], turn: Turn) -> tuple[Fate, Holder | None]:
         reader, now_ms = followed.reading.reader, self._clock.wall_ms()
         if followed.away:
-            return Fate.ABANDONED if now_ms - turn.last_ms + turn.shift_ms >= ABANDONED_MS else Fate.UNKNOWN, None
+            return Fate.ABANDONED if is_abandoned(turn, now_ms) else Fate.UNKNOWN, None
         if reader.failed or reader.rewritten:
             return Fate.UNKNOWN, None
         return self._endings.judge(followed.log, reader.decoder.version, turn, now_ms)

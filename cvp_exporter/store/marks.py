@@ -14,6 +14,7 @@ from cvp_exporter.turns.state import Turn
 
 MAX_CACHED = 10_000
 KEPT_SLEEPS = 1000
+PUT_TURN_MARK = "REPLACE INTO turn_marks VALUES (?, ?, ?, ?, ?, ?)"
 
 
 class TurnMark(Struct, frozen=True, gc=False):
@@ -21,6 +22,7 @@ class TurnMark(Struct, frozen=True, gc=False):
     ended_ms: int | None = None  # where it was last seen to end
     holder: str | None = None
     progress: float = 0
+    waited_ms: int = 0  # for a person, with the waits that only its process or its subagents showed
 
 
 class TurnMarks:
@@ -50,12 +52,20 @@ class TurnMarks:
     def change(self, uid: str, **changes: object) -> None:
         if (mark := structs.replace(before := self.of(uid), **changes)) != before:
             self._cached[uid], turn = mark, row_id(uid)
-            self._writes.put(
-                ("turn mark", turn), "REPLACE INTO turn_marks VALUES (?, ?, ?, ?, ?)", turn, *structs.astuple(mark)
-            )
+            self._writes.put(("turn mark", turn), PUT_TURN_MARK, turn, *structs.astuple(mark))
 
     def saw_end(self, uid: str, end_ms: int) -> None:
         self.change(uid, ended_ms=max(end_ms, self.of(uid).ended_ms or 0))
+
+    def saw_waits(self, turn: Turn) -> None:
+        if turn.waited_ms > self.of(turn.uid).waited_ms:
+            self.change(turn.uid, waited_ms=turn.waited_ms)
+
+    def less_waits(self, turn: Turn) -> Turn:
+        """A turn that was folded from its log alone, without the waits that were seen while it ran."""
+        if (unseen_ms := min(self.of(turn.uid).waited_ms - turn.waited_ms, turn.work_event_ms)) <= 0:
+            return turn
+        return structs.replace(turn, waited_ms=turn.waited_ms + unseen_ms, work_event_ms=turn.work_event_ms - unseen_ms)
 
     def is_behind(self, uid: str, time_ms: int) -> bool:
         """Whether the turn has been seen to end at or after this instant."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cvp_exporter.errors import UserError
 from cvp_exporter.store import database
+from cvp_exporter.store.marks import PUT_TURN_MARK
 from cvp_exporter.store.writes import Writes
 
 _HELD_FILES = database.FILE_NAME, f"{database.FILE_NAME}-wal", f"{database.FILE_NAME}-shm", database.LOCK_NAME
@@ -85,8 +86,7 @@ def copy_of_learned(folder: Path | None) -> State:
             for table in _LEARNED_TABLES:
                 for row in stored.execute(f"SELECT * FROM {table}"):
                     db.execute(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
-            for row in stored.execute("SELECT * FROM turn_marks WHERE holder IS NOT NULL"):
-                db.execute("INSERT INTO turn_marks VALUES (?, ?, ?, ?, ?)", row)
+            db.executemany(PUT_TURN_MARK, stored.execute("SELECT * FROM turn_marks WHERE holder IS NOT NULL"))
             db.executemany("INSERT INTO sleeps VALUES (?, ?)", stored.execute("SELECT * FROM sleeps"))
     return State(db)
 

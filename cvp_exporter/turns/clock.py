@@ -18,6 +18,11 @@ def time_of(turn: Turn, stamp_ms: int) -> int:
     return turn.last_ms + max(0, min((gap for gap in (gap_ms, shifted_gap_ms) if _plausible(gap)), default=0))
 
 
+def is_abandoned(turn: Turn, now_ms: int) -> bool:
+    """By its last stamp and our wall clock."""
+    return now_ms - (turn.last_ms - turn.shift_ms) >= ABANDONED_MS
+
+
 def slept_ms(turn: Turn, stamp_ms: int, sleeps: Sleeps) -> int:
     """Since the turn's last row. A writer that logged during our sleep was on another machine, and awake."""
     last_ms, total_ms = turn.last_ms - turn.shift_ms, 0

@@ -56,6 +56,10 @@ class SessionFold(StepFold):
     def memory(self) -> Memory:
         return Memory(self._last_turn, self._provider, self._model)
 
+    def has_begun(self, turn: Turn) -> bool:
+        """Whether this log holds the start of a turn, or of the one that it continues."""
+        return hash(_first_uid(turn)) in self._begun
+
     def apply(self, event: ev.Event) -> None:
         kind = type(event)
         if self._repeating and self._is_repeat(event):
@@ -124,7 +128,7 @@ class SessionFold(StepFold):
         ended = self.ended
         number = event.turn if type(event) is ev.StepStarted else ended.number if ended else self._last_turn + 1
         if ended is not None and number == ended.number:
-            uid = f"{ended.uid.partition('+')[0]}+{self._last_step}@{event.time_ms}"
+            uid = f"{_first_uid(ended)}+{self._last_step}@{event.time_ms}"
             self._open(number, uid, uid, event.time_ms, ended.origin).continues = ended.key
         else:
             self._turn_started(ev.TurnStarted(event.time_ms, number))
@@ -162,6 +166,10 @@ class SessionFold(StepFold):
 
     def _labelled(self, event: ev.Labelled) -> None:
         self.label = event.label
+
+
+def _first_uid(turn: Turn) -> str:
+    return turn.uid.rpartition("+")[0] if turn.continues else turn.uid
 
 
 def _copy_of(turn: Turn) -> Turn:

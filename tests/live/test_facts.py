@@ -142,6 +142,29 @@ def test_a_restored_log_may_use_a_number_again(rig, restart):
     assert (len(rig.stored()), len(rig.learner.examples)) == (4, 4)
 
 
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_turn_that_a_restore_took_out_ends_with_the_next_one_or_after_seven_days(rig, goes_on):
+    rig.start()
+    log = Log(rig.home).whole_turn()
+    backup = log.path.read_bytes()
+    rig.at(log.start().work().reply().call().now_ms)
+    log.path.write_bytes(backup)
+    log.turn = 1
+    assert rig.wait(3).turns() == [(1, "completed")]
+    rig.at(log.start(after=5).now_ms if goes_on else T0 + 8 * DAY)
+    assert (rig.turns(), rig.sent_tokens()) == ([(1, "completed"), (2, "other")], 500)
+
+
+def test_a_wait_that_only_the_subagents_log_shows_is_no_work_on_the_parents_span(rig):
+    rig.start()
+    parent = Log(rig.home).start().reply().call("subagent")
+    child = Log(rig.home, "child", parent.now_ms, parentSession="s1", origin="subagent").start().reply().call()
+    rig.at(child.row("approval/asked", id="a", callId="c1").now_ms)
+    rig.at(child.row("approval/decided", 3600, id="a", outcome="allowed").result().end().now_ms)
+    rig.at(parent.result(3603).next_step().reply().end().now_ms)
+    assert [attributes(span)["cvp.turn.working_seconds"] for span in rig.backend.named("invoke_agent")] == [3, 7]
+
+
 def test_a_stale_copy_does_not_end_a_living_turn(rig, tmp_path):
     rig.start(homes=[rig.home, tmp_path / "copy"], locks="trust")
     log = Log(rig.home).start().work()

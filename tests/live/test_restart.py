@@ -107,7 +107,7 @@ def test_without_an_endpoint_turns_count_as_sent(rig):
 
 
 def test_an_outage_keeps_memory_bounded_and_loses_nothing(rig, monkeypatch, caplog):
-    monkeypatch.setattr(route, "MAX_BACKLOG_BYTES", 10_000)
+    monkeypatch.setattr(route, "MAX_BACKLOG_BYTES", 10_000 // route.OUTAGE_FACTOR)
     rig.start().backend.judge = lambda spans: Verdict.UNAVAILABLE
     write(flushes := simulated(rig.home, turns=15))
     scrape = rig.at(flushes[-1][0]).wait(1).scrape()
@@ -119,6 +119,15 @@ def test_an_outage_keeps_memory_bounded_and_loses_nothing(rig, monkeypatch, capl
     scrape = rig.start().wait(2).scrape()
     assert [span.span_id for span in rig.backend.spans] == [span.span_id for span in Folded(flushes[0][1]).spans()]
     assert scrape("cvp_span_export_lag_seconds") == scrape("cvp_span_export_backlog_spans") == 0
+
+
+def test_reading_goes_further_ahead_in_an_outage_so_that_a_deleted_log_is_not_lost(rig, monkeypatch):
+    monkeypatch.setattr(route, "MAX_BACKLOG_BYTES", 2000)
+    rig.start().backend.judge = lambda spans: Verdict.UNAVAILABLE
+    rig.at(Log(rig.home).whole_turn().whole_turn().now_ms).wait(1).kill()
+    shutil.rmtree(rig.home)
+    rig.backend.judge = lambda spans: Verdict.ACCEPTED
+    assert rig.start().sent_tokens() == 600
 
 
 def test_waiting_spans_outlive_their_log_but_no_text_is_stored(rig):
