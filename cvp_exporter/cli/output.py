@@ -1,7 +1,9 @@
 """Write results safely, to the terminal and to files."""
 
 import os
+import re
 import shutil
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,15 +16,21 @@ from cvp_exporter.errors import UserError
 STDOUT, STDERR = 1, 2
 LOG_SUFFIXES = (".jsonl", ".zstd", ".zst")
 
+_JOINERS = "\u200c\u200d"  # Persian and emoji are spelled with them
+_FORMULA = re.compile("(^|;)(?=\\s*[-=+@\uff0d\uff1d\uff0b\uff20])")
+
 
 def plain(text: str) -> str:
     """Nothing from a log may act on the terminal."""
-    return "".join(char if char.isprintable() else "\ufffd" for char in text)
+    return "".join(
+        char if char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs" else "\ufffd"
+        for char in text
+    )
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    """A spreadsheet would run a cell that starts like a formula, and in many countries a semicolon starts a cell."""
+    return _FORMULA.sub(r"\1'", cell)
 
 
 def say_left_open(turns: int) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cvp_exporter.cli.output import replacing, say_left_open
+from cvp_exporter.cli.output import as_text, plain, replacing, say_left_open
 from cvp_exporter.errors import UserError
 from tests.support.logs import Log
 from tests.support.programs import COMMAND, environment
@@ -18,6 +18,19 @@ def test_standard_output_is_written_where_it_stands(name, capfd, tmp_path, monke
         file.write("result\n")
     os.write(1, b"after\n")
     assert (capfd.readouterr().out, os.listdir()) == ("before\nresult\nafter\n", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("my\u3000app\xa0می\u200cرود", "my\u3000app\xa0می\u200cرود"),
+        ("a\x1b[2J\u202e\n", "a\ufffd[2J\ufffd\ufffd"),
+        (" =1;@2;a-b", "' =1;'@2;a-b"),
+        ("\uff1d1", "'\uff1d1"),
+    ],
+)
+def test_a_name_stays_whole_and_acts_on_no_terminal_or_spreadsheet(name, cell):
+    assert as_text(plain(name)) == cell
 
 
 def test_any_descriptor_that_is_named_keeps_what_it_holds(tmp_path):

@@ -123,9 +123,9 @@ class Read(Folded):
         return sum(each.input for each in used), sum(each.output for each in used)
 
 
-def eventful(home, words="plain"):
+def eventful(home, words="plain", **where):
     """A session with most kinds of row. `words` stands wherever a person, a model or a tool can write."""
-    log, approved = Transcript(home), {"decision": "accept", "source": "user_temporary"}
+    log, approved = Transcript(home, **where), {"decision": "accept", "source": "user_temporary"}
     log.common["cwd"] = f"/home/{words}/shop"
     log.bare("queue-operation", operation="enqueue", content=words).append({"type": "ai-title", "aiTitle": words})
     log.say(f"<command-message>{words}</command-message>").say(words, isMeta=True).request()

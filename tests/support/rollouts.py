@@ -1,6 +1,7 @@
 """Codex rollouts for tests: captures, hand-written ones, and what they add up to."""
 
 import json
+import re
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -26,6 +27,24 @@ def content(path):
 
 def rows_of(path):
     return [json.loads(line) for line in content(path).splitlines()]
+
+
+def with_words(path, words):
+    """A capture with `words` wherever a person, a model or a tool can write."""
+
+    def marked(node, key=""):
+        if isinstance(node, dict):
+            return {name: marked(value, name) for name, value in node.items()}
+        if isinstance(node, list):
+            return [marked(value, key) for value in node]
+        if key in ("cwd", "agent_path"):
+            return f"/{words}/shop"
+        if key == "name" and node == "no_such_tool":
+            return words
+        is_text = re.search("text|message|output|input|arguments|command|stdout|nickname", key)
+        return f"{node} {words}" if is_text and isinstance(node, str) else node
+
+    return "".join(json.dumps(marked(row)) + "\n" for row in rows_of(path))
 
 
 def decoder(detail=Detail.WORDS, report=print):

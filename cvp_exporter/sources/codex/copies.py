@@ -21,6 +21,7 @@ class CopiedHistory:
         # A fork that names its base has copied nothing.
         self._copying = session.forked_from_id is not None and session.history_base is None
         self._in_task = False
+        self._restamped_ms = 0  # of the last row, once a prompt has shown that the copy has new stamps
         self._prompt: Row | None = None
 
     def own_rows(self, row: Row, time_ms: int) -> list[Row]:
@@ -31,6 +32,10 @@ class CopiedHistory:
             self._copying = True
         if not self._copying:
             return [row]
+        if (step_ms := self._restamped_ms - time_ms) > 0:  # the clock has been set back
+            self._created_ms, self._last_ms = self._created_ms - step_ms, self._last_ms - step_ms
+        if self._restamped_ms or (row.payload.type == "user_message" and time_ms >= self._created_ms):
+            self._restamped_ms = time_ms
         paused = time_ms - max(self._last_ms, self._created_ms) >= COPY_GAP_MS
         if row.payload.type == "task_started":
             self._in_task, self._last_ms = True, time_ms

@@ -229,6 +229,12 @@ def test_an_older_subagent_skips_its_copy_whatever_the_stamps(tmp_path, restampe
     assert ([turn.input_tokens for turn in result.of(Turn)], result.fold.session.parent_id) == ([7], "p")
 
 
+def test_an_older_fork_keeps_its_own_turn_when_the_clock_is_set_back(tmp_path):
+    log = Rollout(tmp_path, forked_from_id="p").start(2, id=turn_id(-9000)).finish(3, 5000)
+    result = folded(log.start(-40_000).finish(-39_000, 7).path)
+    assert [turn.input_tokens for turn in result.of(Turn)] == [7]
+
+
 def test_a_header_that_is_logged_again_hides_nothing(tmp_path):
     log = Rollout(tmp_path).row(1, "session_meta", id=THREAD).start(1, id="1").finish(2)
     assert totals(folded(log.path))["input_tokens"] == 100

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -13,7 +14,7 @@ from cvp_exporter.events import Detail, TurnStarted
 from cvp_exporter.sources import codex
 from cvp_exporter.turns.state import Turn
 from tests.support.logs import Folded, log_file, simulated, write
-from tests.support.rollouts import ROLLOUTS, content, decoder, folded, rows_of, totals
+from tests.support.rollouts import ROLLOUTS, content, decoder, folded, rows_of, totals, with_words
 
 PATHS = sorted(ROLLOUTS.glob("*/*.zst"))
 LINES = {path: content(path).splitlines(keepends=True) for path in PATHS}
@@ -32,6 +33,16 @@ def test_events_do_not_depend_on_the_appends(path):
     events = [event for line in LINES[path] for event in stepwise.decode(line)]
     assert events == decoder().decode(content(path))
     assert [event.time_ms for event in events] == sorted(event.time_ms for event in events)
+
+
+@given(st.sampled_from(PATHS), st.lists(st.floats(0, 1), max_size=12))
+def test_any_split_into_appends_gives_the_same_spans(tmp_path_factory, source, shares):
+    (path := tmp_path_factory.getbasetemp() / "codex-appends").write_bytes(b"")
+    whole, followed = content(source), Folded(path, agent="codex")
+    for start, end in pairwise(round(share * len(whole)) for share in (0, *sorted(shares), 1)):
+        write([(0, path, whole[start:end])])
+        followed.read()
+    assert (followed.close().spans(), followed.problems) == (folded(source).spans(), [])
 
 
 @each_capture
@@ -85,19 +96,7 @@ def test_a_log_that_an_editor_saved_under_another_name_reads_the_same(tmp_path, 
 
 @each_capture
 def test_no_text_reaches_a_span_or_a_memory(tmp_path, path):
-    def marked(node, key=""):
-        if isinstance(node, dict):
-            return {name: marked(value, name) for name, value in node.items()}
-        if isinstance(node, list):
-            return [marked(value, key) for value in node]
-        if key in ("cwd", "agent_path"):
-            return "/MARKER/shop"
-        if key == "name" and node == "no_such_tool":
-            return "MARKER"
-        is_text = re.search("text|message|output|input|arguments|command|stdout|nickname", key)
-        return f"{node} MARKER" if is_text and isinstance(node, str) else node
-
-    (changed := tmp_path / "log.jsonl").write_text("".join(json.dumps(marked(row)) + "\n" for row in rows_of(path)))
+    (changed := tmp_path / "log.jsonl").write_text(with_words(path, "MARKER"))
     result = folded(changed)
     assert b"MARKER" not in b"".join(span.SerializeToString() for span in result.spans())
     assert b"MARKER" not in (result.reader.decoder.memory() or b"")
