@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 
 from cvp_exporter.events import EndReason, SessionInfo
+from cvp_exporter.learning.sessions import LOST_MS
 from cvp_exporter.turns.kin import MAX_DEPTH, Kin
 from cvp_exporter.turns.state import Phase, Turn
 from cvp_exporter.views.sessions import TurnRecord, cost_of
@@ -21,6 +22,7 @@ class Condition(Struct, frozen=True, gc=False):
     halt: Phase | None
     overdue_call: int | None = None  # by its start
     tool: str | None = None
+    away: bool = False  # it is lost only because its file is
 
 
 class Work:
@@ -65,7 +67,12 @@ class Announcer:
 
     @property
     def awaits_wake(self) -> bool:
-        return any(not self.subagents(work.info) for work in self.holding.values())
+        return any(not (self.subagents(work.info) or self.in_doubt(work)) for work in self.holding.values())
+
+    def in_doubt(self, work: Work) -> bool:
+        """Whether its ending is held only for subagents whose files have gone away. They may well work on."""
+        away = any(each.uid is not None and each.condition.away for each in self._kin.subagents(work.info))
+        return work.delegated and away and not self.subagents(work.info)
 
     def expect_subagent(self, info: SessionInfo, now_ms: int) -> None:
         """Its log may reach the disk only after the turn's ending."""
@@ -110,11 +117,13 @@ class Announcer:
             )
         return True
 
-    def ended(self, info: SessionInfo, uid: str, record: TurnRecord, title: str | None, now_ms: int) -> None:
-        """A new ending, or an earlier one whose subagents are found to be at work still."""
+    def ended(
+        self, info: SessionInfo, uid: str, record: TurnRecord, title: str | None, now_ms: int, ago_ms: int = 0
+    ) -> None:
+        """A new ending, or one of `ago_ms` before whose subagents are found to be at work still."""
         work = self._work(info)
         self._release(work, now_ms, goes_on=True)
-        work.uid, work.since_ms = None if work.uid == uid else work.uid, now_ms
+        work.uid, work.since_ms = None if work.uid == uid else work.uid, now_ms - ago_ms
         work.elapsed_s += record.working_s
         work.add_cost(record.cost_usd, record.unpriced_tokens)
         work.ending = self._transition(
@@ -134,9 +143,10 @@ class Announcer:
         for _ in range(MAX_DEPTH):  # a subagent's ending may free its parent's
             held = list(self.holding.values())
             for work in held:
+                patience_ms = LOST_MS if self.in_doubt(work) else WAKE_MS
                 if self.subagents(work.info):
                     work.delegated, work.subagent_seen_ms = True, now_ms
-                elif now_ms - work.subagent_seen_ms >= WAKE_MS or not _may_wake(work):
+                elif now_ms - work.subagent_seen_ms >= patience_ms or not _may_wake(work):
                     self._release(work, now_ms, goes_on=False)
                     self._drop_if_idle(work)
             if all(work.ending is not None for work in held):
@@ -148,6 +158,7 @@ class Announcer:
         goes_on = goes_on and (bool(self.subagents(work.info)) or now_ms - work.subagent_seen_ms < 2 * WAKE_MS)
         if work.delegated:
             work.elapsed_s += ((now_ms if goes_on else work.subagent_seen_ms) - work.since_ms) / 1000
+        work.elapsed_s = round(work.elapsed_s, 3)
         totals = {"elapsed_s": work.elapsed_s, "cost_usd": work.cost_usd, "unpriced_tokens": work.unpriced_tokens}
         self.due.append(structs.replace(ending, time_ms=self._wall_ms(), goes_on=goes_on, **totals))
         work.ending, work.delegated = None, False

@@ -8,7 +8,7 @@ from cvp_exporter.forecast.forecast import Forecast
 from cvp_exporter.forecast.track import Forecaster, Track
 from cvp_exporter.learning.sessions import LOST_WAITING_MS, Session
 from cvp_exporter.learning.timeline import Timeline
-from cvp_exporter.live.announcer import Announcer, Condition
+from cvp_exporter.live.announcer import Announcer, Condition, Work
 from cvp_exporter.live.board import Board
 from cvp_exporter.live.turn_view import call_in_view, live_view
 from cvp_exporter.store.marks import TurnMarks
@@ -129,7 +129,8 @@ class Presenter:
                 and not self.announcer.is_busy(ending.info)
             ):
                 self._endings[key] = structs.replace(ending, announced=True)
-                self.announcer.ended(ending.info, ending.uid, ending.record, ending.view.title, self._clock.steady_ms())
+                now_ms, ago_ms = self._clock.steady_ms(), max(self._clock.wall_ms() - ending.record.ended_ms, 0)
+                self.announcer.ended(ending.info, ending.uid, ending.record, ending.view.title, now_ms, ago_ms)
 
     def publish(self, ticks_until_ms: int) -> None:
         timeline, now_ms = self._timeline, self._clock.steady_ms()
@@ -141,13 +142,13 @@ class Presenter:
                 timeline.preview(session)
         self._forecaster.flush()
         self.announcer.release_endings(now_ms)
-        delegating = {key for key, work in self.announcer.holding.items() if work.delegated}
+        delegating = set(self.announcer.holding)  # nothing is shown as done before the feed says so
         for key in changed | delegating | self._delegating:
             if (shown := self._shown.get(key)) is not None:
                 with timeline.guard(shown.session):
                     self._show(shown, now_ms)
             elif key in delegating and key in self._endings:
-                self._show_delegating(self._endings[key], now_ms)
+                self._show_delegating(self._endings[key], self.announcer.holding[key], now_ms)
             else:
                 self._board.live.pop(key, None)
         self._delegating = delegating
@@ -159,7 +160,8 @@ class Presenter:
         turn, session = shown.track.turn, shown.session
         call, _, overdue = call_in_view(turn, self._timeline.lengths, now_ms - session.offset_ms)
         overdue_call = call.start_ms if call and overdue and phase is not Phase.LOST else None
-        condition = Condition(phase if phase in _HALTS else None, overdue_call, call.name if call else None)
+        away = shown.away_since_ms is not None
+        condition = Condition(phase if phase in _HALTS else None, overdue_call, call.name if call else None, away)
         changed = self.announcer.running(turn, condition, self._title(turn), self._clock.steady_ms(), announce)
         if changed or phase is not shown.phase:
             self._changed.add(session.info.key)
@@ -188,10 +190,12 @@ class Presenter:
             while len(self.served) > MAX_SERVED:
                 del self.served[next(iter(self.served))]
 
-    def _show_delegating(self, ending: _Ending, now_ms: int) -> None:
+    def _show_delegating(self, ending: _Ending, work: Work, now_ms: int) -> None:
         progress = self._marks.of(ending.uid).progress
         subagents = self.announcer.subagents(ending.info)
         view = structs.replace(ending.view, phase=Phase.DELEGATING, subagents=subagents, progress=progress)
+        if self.announcer.in_doubt(work):
+            view = structs.replace(view, phase=Phase.LOST, silence_s=(now_ms - work.subagent_seen_ms) / 1000)
         self._board.live[ending.info.key] = LiveView(view, now_ms)
 
     def _title(self, turn: Turn) -> str | None:
