@@ -1,5 +1,5 @@
 import math
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import numpy as np
 import pytest
@@ -57,6 +57,14 @@ def test_with_a_perfect_forecast_progress_is_the_true_share():
     for elapsed_s in range(5, 200, 5):
         shown = progress(shown, 5, elapsed_s, 200 - elapsed_s, None)
         assert shown == pytest.approx(elapsed_s / 200, abs=0.03)
+
+
+def test_a_forecast_that_wavers_around_the_truth_does_not_drive_progress_far_ahead():
+    shown, leads = MIN_PROGRESS, []
+    for elapsed_s, factor in zip(range(5, 200, 5), cycle((0.25, 1, 2, 2, 1))):
+        shown = progress(shown, 5, elapsed_s, (200 - elapsed_s) * factor, None)
+        leads.append(shown - elapsed_s / 200)
+    assert 0 < sum(leads) / len(leads) < 0.11
 
 
 def test_progress_is_no_less_than_was_shown_before_a_restart(model):
