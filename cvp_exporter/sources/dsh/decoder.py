@@ -107,13 +107,17 @@ class DshDecoder:
         return rest
 
     def _is_inherited(self, seq: int, event: ev.Event) -> bool:
-        """A fork's own events begin with its first own turn. The time test covers a copy that is still under way."""
+        """A fork's own events begin with its first own turn.
+
+        In a copy that is still under way the last marker may be yet to come, so a turn that began between a marker and
+        the fork is inherited. One that began before its marker shows only that the clock was set back.
+        """
         header = self._header
         if header is None or not isinstance(event, ev.TurnStarted):
             return not isinstance(event, _SETTINGS)
         if not header.is_seeded:
             self._inheriting = seq < header.seed_length
-        elif self._translator.seed_ended and event.time_ms >= header.created_at:
+        elif (end_ms := self._translator.seed_end_ms) is not None and not end_ms <= event.time_ms < header.created_at:
             if self._first_own_seq is None:
                 self._first_own_seq = self._find_seed_end(header)
             self._inheriting = seq < self._first_own_seq

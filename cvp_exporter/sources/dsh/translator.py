@@ -19,7 +19,7 @@ class Translator(Requests, Tools):
 
     def __init__(self, detail: ev.Detail) -> None:
         super().__init__(detail)
-        self.seed_ended = False
+        self.seed_end_ms: int | None = None  # of the latest row that marks the end of inherited ones
         self.unanswered: ev.StepEnded | None = None  # held back until the next row tells why
 
     def explain(self, row: Row) -> list[ev.Event]:
@@ -82,7 +82,8 @@ class Translator(Requests, Tools):
 
     @reads(rows.SeedEnd, "session/end-seed")
     def _seed_end(self, row: Row) -> None:
-        self.seed_ended |= row.data.inherited
+        if row.data.inherited:
+            self.seed_end_ms = row.time
 
     @reads(Raw, *vocabulary.IGNORED_ROWS)
     def _ignored(self, row: Row) -> None:

@@ -38,6 +38,17 @@ def test_a_fork_of_a_fork_that_arrives_line_by_line_gives_only_its_own_turn(tmp_
     assert [turn.number for turn in folded.of(Turn)] == [3]
 
 
+def test_a_fork_keeps_its_own_turn_if_the_clock_is_set_back_after_it_was_made(tmp_path):
+    rows = [json.loads(line) for line in unpacked(capture("fork", "session-fork-b")).splitlines()]
+    marker = max(
+        at for at, row in enumerate(rows) if row["type"] == "session/end-seed" and row["data"].get("inherited")
+    )
+    for row in rows[marker + 1 :]:
+        row["time"] -= 3_600_000
+    (path := tmp_path / "log").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert [turn.number for turn in Folded(path).of(Turn)] == [3]
+
+
 def reserialised(data, **options):
     return b"".join(json.dumps(json.loads(line), **options).encode() + b"\n" for line in data.splitlines())
 
