@@ -128,7 +128,7 @@ class _Folder:
         return any(head.uuid.encode() in block for block in blocks_of(other.path))
 
 
-_folder = lru_cache(256)(_Folder)
+_folder = lru_cache(4096)(_Folder)  # each session with subagents has a folder, and logs are read in any order
 _families: dict[tuple[str, str, str | None], tuple[int | None, _Family]] = {}  # with their folder's time
 
 

@@ -11,7 +11,7 @@ from cvp_exporter.sources.codex.rows import Block, Header, Row
 from cvp_exporter.sources.lenient import BAD_JSON, lenient, mend_surrogates, salvage
 from cvp_exporter.sources.problems import ProblemKind
 
-_row = json.Decoder(Row).decode
+_decoder = json.Decoder(Row)
 _content: Callable[[Raw], str | list[Block] | None] = lenient(str | list[Block] | None, None)  # type: ignore[arg-type]
 
 
@@ -28,17 +28,24 @@ def parse_rows(lines: bytes, problem: Callable[[ProblemKind, str], None]) -> lis
     stream = io.BytesIO(lines)
     while True:
         try:
-            rows.extend(map(_row, stream))  # what it has taken stays when it fails
+            rows.extend(map(_decoder.decode, stream))  # what it has taken stays when it fails
             return rows
         except BAD_JSON:
             end = stream.tell()
         try:
             if line := lines[lines.rfind(b"\n", 0, end - 1) + 1 : end].strip():
-                rows.append(salvage(mend_surrogates(line), Row))
+                rows += _look_closer(line)
         except RecursionError:
             problem(ProblemKind.TOO_DEEP, "a row is nested past the limit of about 900 levels")
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             problem(ProblemKind.BAD_LINE, f"a row cannot be decoded ({error})")
+
+
+def _look_closer(line: bytes) -> list[Row]:
+    """A kill between a row and its newline leaves two rows on one line."""
+    with suppress(*BAD_JSON):
+        return _decoder.decode_lines(line)
+    return [salvage(mend_surrogates(line), Row)]
 
 
 def text_of(raw: Raw) -> str:

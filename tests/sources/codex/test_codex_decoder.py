@@ -245,6 +245,13 @@ def test_a_fork_does_not_count_the_totals_that_it_inherits(tmp_path):
     assert totals(folded(log.count(900, 50, total=5000).event(901, "turn_aborted").path))["input_tokens"] == 0
 
 
+def test_rows_that_lack_the_newline_between_them_both_count(tmp_path):
+    log = Rollout(tmp_path).start(0).say(5).count(5, 30)
+    log.path.write_text(log.path.read_text().rstrip())
+    result = folded(log.start(9000).finish(9005, 7).path)
+    assert ([turn.input_tokens for turn in result.of(Turn)], result.problems) == ([30, 7], [])
+
+
 def test_one_odd_value_costs_only_itself(tmp_path):
     log = Rollout(tmp_path, cwd=7).start(0).item(5, "function_call", name="shell", call_id="c1", namespace=[])
     usage = {"input_tokens": 30, "output_tokens": 4, "reasoning_output_tokens": "many"}
