@@ -18,7 +18,7 @@ _STYLES = {Phase.WAITING: "bold yellow", Phase.STALLED: "bold red", Phase.LOST: 
 
 
 def render(snapshot: Snapshot, origin: str, width: int, height: int | None = None) -> Group:
-    """Ids, agents, times and costs are never cut; names and activities give way."""
+    """Ids, agents, times and costs are never cut; names and activities give way, marks last."""
     wording, rows, wide = Wording(), arrange(snapshot.sessions), width >= WIDE
     status = snapshot.status
     notes = [*wording.warnings(status), f"{origin} · {wording.status(status)}"]
@@ -42,7 +42,7 @@ def render(snapshot: Snapshot, origin: str, width: int, height: int | None = Non
             _cell(short[view.id]),
             _cell(_name(row), wraps=height is None),
             _cell(view.agent),
-            _cell(", ".join([wording.doing(view), *wording.marks(view)]), wraps=height is None),
+            _cell(", ".join([*wording.marks(view), wording.doing(view)]), wraps=height is None),
             *([bar] if wide else []),
             _cell(f"{timing} ({interval})" if wide and interval else timing),
             _cell(wording.cost(view.cost_usd, view.unpriced_tokens)),

@@ -155,8 +155,10 @@ def _entries_of(step: Step, goes_on: bool) -> Iterator[Entry]:
         yield _of_model(model_call, running=goes_on and model_call.was_cut_off)
     yield from _approvals(step.notes, end_ms, goes_on)
     for call in step.calls.values():
-        yield from _approvals(call.notes, end_ms, goes_on)
-        yield _of_tool(call, running=goes_on and call.error_type == OUTCOME_UNKNOWN)
+        approvals = list(_approvals(call.notes, end_ms, goes_on))
+        yield from approvals
+        if not any(each.running for each in approvals):  # until then it has not begun
+            yield _of_tool(call, running=goes_on and call.error_type == OUTCOME_UNKNOWN)
 
 
 def _of_model(call: ModelCall, running: bool) -> Entry:

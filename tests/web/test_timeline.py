@@ -79,6 +79,12 @@ def test_a_request_that_is_logged_only_with_its_answer_is_model_time_meanwhile(r
     assert (found["entries"][2]["running"], found["spent_s"]["model"], found["spent_s"]["other"]) == (True, 22, 0)
 
 
+def test_a_call_that_awaits_approval_is_not_running(rig, serve):
+    session = Log(rig.home).start().reply(model="m").call().row("approval/asked", id="a", callId="c1")
+    found = serve(session.now_ms + 59_000).json("/api/sessions/s1/turns/1")
+    assert (entries(found), found["tools"]) == ([("model", "m", 0, 2), ("waiting", "approval", 2, 60)], [])
+
+
 def test_a_wait_that_only_the_exporter_sees_is_no_tool_time(rig, serve, monkeypatch):
     served = serve(Log(rig.home).start().reply(model="m").call().now_ms + 99_000)
     seen = structs.replace(rig.view(), phase=Phase.WAITING, waiting_for=Wait.APPROVAL, waiting_s=97, elapsed_s=5)

@@ -21,7 +21,7 @@ function noteOf(entry) {
   return joined([
     entry.compaction && say("entry.compaction"),
     entry.tokens && say("tokensInOut", { input: compact(entry.tokens.input), output: compact(entry.tokens.output) }),
-    entry.running && say("brief.running"),
+    entry.running && say("entry.running"),
     entry.error_type && outcome({ outcome: "error", error_type: entry.error_type }),
   ]);
 }
