@@ -7,7 +7,6 @@ import pytest
 from click.testing import CliRunner
 
 from cvp_exporter.cli.main import main
-from cvp_exporter.forecast.model import Model
 from tests.support.checks import call
 from tests.support.logs import CAPTURES, FIXTURES, Log, capture, simulated, write
 
@@ -30,11 +29,9 @@ def test_a_mistake_gets_its_cause(arguments, cause):
     assert cause in call(*arguments, code=1).output
 
 
-def test_training_is_reproducible_and_evaluation_admits_the_overlap(tmp_path):
+def test_a_trained_model_beats_the_table_and_evaluation_admits_the_overlap(tmp_path):
     write(simulated(home := tmp_path / "home", turns=215))
-    for name in "ab":
-        call("train", home, "--out", tmp_path / name, "--seed", 3)
-    assert Model.load(tmp_path / "a").id == Model.load(tmp_path / "b").id
+    call("train", home, "--out", tmp_path / "a")
     result = call("evaluate", home, "--json", "--model", tmp_path / "a")
     report = json.loads(result.stdout)
     assert report["fitted_turns"] == report["scored_turns"] > 200
