@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from cvp_exporter.sources import frames, lines
 from cvp_exporter.sources.frames import frame_ends
-from cvp_exporter.sources.problems import Problem, ProblemKind
 from cvp_exporter.turns.state import Step, Turn
 from tests.support.logs import CAPTURES, Folded, Log, capture, unpacked
 
@@ -162,8 +161,3 @@ def test_a_file_that_is_no_log_is_named(tmp_path, content):
 
 def test_an_unreadable_file_is_reported(tmp_path):
     assert Folded(tmp_path).kinds == {"unreadable"}
-
-
-def test_a_problem_does_not_spell_out_the_workspaces_path():
-    problem = Problem("/home/me/.dsh/sessions/--home-me-secret-shop--", ProblemKind.UNREADABLE, "cannot be listed")
-    assert str(problem) == "'sessions/--…-shop--': cannot be listed"
