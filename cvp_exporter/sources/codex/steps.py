@@ -104,7 +104,7 @@ class Steps:
         call_id = names.call_id(call.id or f"{call.type}@{time_ms}")
         self.answering(time_ms)
         self._emit(tools.started(call, call_id, tools.arguments_of(call), time_ms, self._detail))
-        self._emit(ev.ToolEnded(time_ms, call_id, tools.item_error(call)))
+        self._emit(ev.ToolEnded(time_ms, call_id, tools.item_error(call), exists=False))
 
     def returned(self, payload: Payload, time_ms: int) -> None:
         step, call_id = self.step, names.call_id(payload.call_id or "")
@@ -148,8 +148,9 @@ class Steps:
         else:
             began_ms = payload.started_at_ms or began_ms
             self._emit(tools.nested(item, call_id, self._script_id, time_ms, began_ms, self._detail))
-        output = text_of(item.aggregated_output)
-        self._emit(ev.ToolEnded(time_ms, call_id, error, tools.child_of(item), output[: self._chars], len(output)))
+        output, child_id = text_of(item.aggregated_output), tools.child_of(item)
+        exists = error is None  # a model can make up the server of an MCP call, which then fails
+        self._emit(ev.ToolEnded(time_ms, call_id, error, child_id, output[: self._chars], len(output), exists))
         self.last_ms = time_ms
 
     def bill(self, usage: ev.Usage | None, time_ms: int, model: str = "") -> None:

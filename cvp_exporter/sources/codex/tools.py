@@ -134,7 +134,7 @@ def started(call: Payload, call_id: str, arguments: str, time_ms: int, detail: e
 
 
 def nested(item: Item, call_id: str, parent_id: str, time_ms: int, began_ms: int, detail: ev.Detail) -> ev.ToolStarted:
-    """A call that a script made. It has run, so its tool exists."""
+    """A call that a script made."""
     tool = item.invocation or item
     name = ITEMS[item.type] or (f"mcp__{tool.server}__{tool.tool}" if tool.server else tool.tool)
     subject = _script(_command(item.command)) if name == "exec_command" else ""
@@ -148,7 +148,7 @@ def nested(item: Item, call_id: str, parent_id: str, time_ms: int, began_ms: int
         subject=subject[: ev.EXCERPT_CHARS],
         parent_id=parent_id,
         arguments=subject[: ev.CAPTURE_CHARS] if detail > 1 else "",
-        known=name in KINDS or item_error(item) is None,
+        known=name in KINDS,
         began_ms=began_ms,
         incidental=True,
     )

@@ -252,6 +252,15 @@ def test_rows_that_lack_the_newline_between_them_both_count(tmp_path):
     assert ([turn.input_tokens for turn in result.of(Turn)], result.problems) == ([30, 7], [])
 
 
+def test_a_server_that_a_script_made_up_is_not_named(tmp_path):
+    log = Rollout(tmp_path).start(0).item(5, "custom_tool_call", name="exec", call_id="c1", input="...")
+    for server, status in ("secret", "failed"), ("docs", "completed"):
+        item = {"type": "McpToolCall", "id": f"exec-{status}", "server": server, "tool": "read", "status": status}
+        log.event(6, "item_completed", item=item)
+    names = [call.name for call in calls_of(folded(log.output(7).path))]
+    assert names == ["exec", "_UNKNOWN", "mcp__docs__read"]
+
+
 def test_one_odd_value_costs_only_itself(tmp_path):
     log = Rollout(tmp_path, cwd=7).start(0).item(5, "function_call", name="shell", call_id="c1", namespace=[])
     usage = {"input_tokens": 30, "output_tokens": 4, "reasoning_output_tokens": "many"}
