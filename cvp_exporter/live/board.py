@@ -21,6 +21,7 @@ class Board:
         self.ready = False  # until then, running turns may be missing
         self.beat_s = time.monotonic()
         self.status = Status()
+        self.logs: dict[str, LogFile] = {}  # all that are known, by place
         self.find_log: Callable[[str, str], LogFile | None] = lambda agent, session_id: None
         self._done: tuple[dict[str, SessionView], ...] = {}, {}  # by id: sessions, and subagents
 

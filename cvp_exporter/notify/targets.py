@@ -56,7 +56,7 @@ class Service:
         said = " ".join(entry.message for entry in result.logs())
         if status := _STATUS.search(said):
             return f"it answered with status {status[1]}"
-        return "it could not be reached" if "connection error" in said.lower() else "it did not accept it"
+        return "no answer came" if "connection error" in said.lower() else "it did not accept it"
 
 
 class Command:

@@ -15,6 +15,7 @@ from cvp_exporter.turns.fold import PLAIN, Context
 from cvp_exporter.turns.state import Finished, Phase, Step, Turn, Wait
 from cvp_exporter.views.sessions import SessionView
 from cvp_exporter.web.answers import RefusedError
+from cvp_exporter.web.finder import Finder
 from cvp_exporter.web.timeline import Entry, Lane, Tally, Timeline
 
 READ_S = 1.0  # for one request. The next goes on from there, so a log of any size can be read
@@ -83,7 +84,7 @@ class Timelines:
     """One thread reads, so that any number of requests take no more than that from the working loop."""
 
     def __init__(self, board: Board, context: Context) -> None:
-        self._board = board
+        self._board, self._finder = board, Finder(board)
         self._context = structs.replace(context, is_first=PLAIN.is_first)  # asking would leave a mark in the state
         self._readings: dict[tuple[str, int, int], _Reading] = {}  # the latest last
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="timelines")
@@ -95,9 +96,9 @@ class Timelines:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _timeline(self, view: SessionView, now_ms: int) -> Timeline:
-        if (log := self._board.find_log(view.agent, view.id)) is None:
-            raise RefusedError(410, "the session's log is gone")
-        key, deadline_s = (log.path, view.turn, view.started_ms), time.monotonic() + READ_S
+        deadline_s = time.monotonic() + READ_S
+        log = self._finder.find(view.agent, view.id, deadline_s)
+        key = log.path, view.turn, view.started_ms
         reading = self._readings.pop(key, None) or _Reading(log, self._context, view)
         done = reading.read(deadline_s)
         timeline = reading.timeline(view, now_ms) if done and not reading.outdated else None

@@ -147,7 +147,7 @@ def test_a_slow_or_failing_target_holds_up_nothing_and_keeps_its_secret(logged, 
     ]
     assert {
         "A notification to --notify URL number 2 (JSON) failed: it answered with status 500.",
-        "A notification to --notify URL number 3 (JSON) failed: it could not be reached.",
+        "A notification to --notify URL number 3 (JSON) failed: no answer came.",
         "A notification to --notify-command failed: it exited with status 7.",
         "Stopping before --notify URL number 1 (JSON) has taken all its notifications.",
     } == set(logged())
