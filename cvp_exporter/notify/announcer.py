@@ -23,7 +23,7 @@ class _Announcer:
         self._target, self._feed, self._settings = target, feed, settings
         self._last_id = feed.last_id
         self._woken = threading.Event()
-        self._stopping = False
+        self._stopping = self._given_up = False
         self._thread = threading.Thread(target=self._run, name="notify", daemon=True)
         feed.listen(self._woken.set)
         self._thread.start()
@@ -35,6 +35,7 @@ class _Announcer:
     def join(self, deadline_s: float) -> None:
         self._thread.join(max(deadline_s - time.monotonic(), 0))
         if self._thread.is_alive():
+            self._given_up = True
             log.warning("Stopping before %s has taken all its notifications.", self._target.name)
 
     def _run(self) -> None:
@@ -44,6 +45,8 @@ class _Announcer:
             self._woken.clear()
             stopping = self._stopping
             for number, transition in self._feed.after(self._last_id):
+                if self._given_up:
+                    return
                 self._last_id = number
                 if self._settings.wants(transition) and (
                     cause := attempt(self._target, wording.news(transition), transition)

@@ -140,7 +140,8 @@ def test_a_slow_or_failing_target_holds_up_nothing_and_keeps_its_secret(logged, 
             until(lambda: len(good.received) == 2 == len(failing.received) and len(logged()) == 6, 5)
         assert len(slow.received) == 1
         gate.set()
-        until(lambda: len(slow.received) == 2)
+        until(lambda: "notify" not in [thread.name for thread in threading.enumerate()])
+        assert len(slow.received) == 1  # after the stop, nothing more is begun
     assert [(each["type"], each["message"]) for each in good.received] == [
         ("success", "dsh · turn 1 · took 1m 35s · $1.50"),
         ("warning", "dsh · turn 1"),
