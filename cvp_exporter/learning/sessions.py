@@ -70,11 +70,13 @@ class Family:
         if (turn := session.fold.turn) is None:
             return
         blocked = turn.step is not None and any(call.started.kind in _BLOCKING for call in turn.step.running.values())
-        waits = blocked and any(
-            theirs.waiting is not None and theirs.last_ms + child.offset_ms >= turn.start_ms + session.offset_ms
-            for child, theirs in self.subagents(session)
-        )
-        set_pause(turn, {Wait.SUBAGENT}, Wait.SUBAGENT if waits else None, now_ms - session.offset_ms)
+        since_ms = [
+            theirs.waiting.start_ms + child.offset_ms
+            for child, theirs in (self.subagents(session) if blocked else ())
+            if theirs.waiting is not None and theirs.last_ms + child.offset_ms >= turn.start_ms + session.offset_ms
+        ]
+        at_ms = min(since_ms, default=now_ms) - session.offset_ms
+        set_pause(turn, {Wait.SUBAGENT}, Wait.SUBAGENT if since_ms else None, at_ms)
 
     def phase(self, session: Session, turn: Turn, now_ms: int) -> Phase:
         own_ms = now_ms - session.offset_ms

@@ -165,6 +165,15 @@ def test_a_wait_that_only_the_subagents_log_shows_is_no_work_on_the_parents_span
     assert [attributes(span)["cvp.turn.working_seconds"] for span in rig.backend.named("invoke_agent")] == [3, 7]
 
 
+def test_a_parent_waits_from_when_its_subagent_asked_also_after_a_restart(rig):
+    rig.start()
+    parent = Log(rig.home).start().reply().call("subagent")
+    child = Log(rig.home, "child", parent.now_ms, parentSession="s1", origin="subagent").start().reply(60).call()
+    before = rig.at(child.row("approval/asked", id="a", callId="c1").now_ms).wait(5).view()
+    after = rig.kill().start().wait(1).view()
+    assert [(view.phase, view.elapsed_s) for view in (before, after)] == [("waiting", 62)] * 2
+
+
 def test_a_stale_copy_does_not_end_a_living_turn(rig, tmp_path):
     rig.start(homes=[rig.home, tmp_path / "copy"], locks="trust")
     log = Log(rig.home).start().work()
