@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from weakref import WeakKeyDictionary
 
+from msgspec import Struct
+
 from cvp_exporter import events as ev
 from cvp_exporter.clock import Clock
 from cvp_exporter.forecast.track import Track
@@ -27,8 +29,20 @@ REST_MS = 10_000  # after what looks like a last answer, in a format that logs n
 _HOLDERS_WAITS = {Wait.APPROVAL, Wait.QUESTION}
 
 
+class _Arrival(Struct, gc=False):
+    """How the event that is being folded came to us."""
+
+    reading: Reading
+    present: bool  # it is no history, so it counts
+    late: bool = False  # but it has been too long on its way to be announced
+    closing: bool = False  # it is no row, but our own ending of a turn
+
+
 class Tracker(Observer):
-    """The timeline runs on the steady clock."""
+    """The intake calls `apply`, `reached_end` and `lost_sight`. The timeline calls back `finished` and `ended`.
+
+    The timeline runs on the steady clock.
+    """
 
     def __init__(
         self,
@@ -48,9 +62,7 @@ class Tracker(Observer):
         self._newness, self._marks, self._clock, self._report = newness, marks, clock, report
         self._timeline, self._presenter, self._recorder = timeline, presenter, recorder
         self._places: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
-        # What the timeline's calls to this observer are about.
-        self._reading: Reading
-        self._present = self._late = self._closing = False
+        self._arrival: _Arrival  # which the timeline's calls are about
         intake.consumer = timeline.observer = self
         timeline.guard = self._guard
 
@@ -66,30 +78,27 @@ class Tracker(Observer):
     def apply(self, reading: Reading, event: ev.Event) -> None:
         newness, timeline = self._newness, self._timeline
         session = reading.session or self._open(reading)
-        turn = session.fold.turn
-        # What is appended to a running turn is new, however it is stamped.
-        goes_on = reading.caught_up and turn is not None and reading.live_uid == turn.uid
-        if present := goes_on or newness.is_present(event.time_ms, reading.caught_up):
+        self._arrival = arrival = self._arrival_of(reading, event)
+        if arrival.present:
             timeline.advance(min(event.time_ms + session.offset_ms, self._clock.steady_ms()))
-        self._reading, self._present = reading, present
-        self._late = present and newness.is_late(event.time_ms, reading.stamp_ms if reading.caught_up else None)
-        before = turn and (turn.last_ms, turn.shift_ms)
+        before = _clock_of(session.fold.turn)
         timeline.apply(session, event, self._runs_from_its_start)
         if (turn := session.fold.turn) is None:
             return
         if turn.loops or turn.soft_cuts:
-            self._recorder.counts.signs(turn, present)
-        moved = (turn.last_ms, turn.shift_ms) != before
+            self._recorder.counts.signs(turn, arrival.present)
+        if not arrival.present:
+            return
+        moved, running = _clock_of(turn) != before, reading.live_uid == turn.uid
         # Whether a turn that had ended goes on shows only once all its new rows are read.
-        if not (present and (reading.live_uid == turn.uid or (moved and not newness.has_ended(turn)))):
+        if not (running or (moved and not newness.has_ended(turn))):
             return
         if reading.caught_up and moved:
             timeline.set_offset(session, newness.offset_of_fresh(turn, session.offset_ms))
-        if self._late and not self._presenter.shows(turn):
-            return
-        self._serve(reading, session, turn, turn.last_ms + session.offset_ms, begun=reading.live_uid == turn.uid)
-        if turn.prompt is event and session.track and newness.first_time(turn.uid, "prompt", turn.last_ms):
-            self.on_prompt(session.track)
+        if self._is_news(turn):
+            self._serve(reading, session, turn, turn.last_ms + session.offset_ms, begun=running)
+            if turn.prompt is event and session.track and newness.first_time(turn.uid, "prompt", turn.last_ms):
+                self.on_prompt(session.track)
 
     def reached_end(self, logs: list[tuple[Followed[Reading], bool]]) -> None:
         newness, to_judge, unknown = self._newness, [], set()
@@ -126,20 +135,32 @@ class Tracker(Observer):
         self._find_delegating()
 
     def finished(self, what: Finished) -> None:
+        arrival, reading = self._arrival, self._arrival.reading
         if not isinstance(what, Turn):
-            self._recorder.finished(what, self._reading.log, self._present, self._closing or self._reading.caught_up)
-        if self._present and isinstance(what, Step) and any(map(_delegates, what.calls.values())):
+            self._recorder.finished(what, reading.log, arrival.present, store=arrival.closing or reading.caught_up)
+        if arrival.present and isinstance(what, Step) and any(map(_delegates, what.calls.values())):
             self._presenter.announcer.expect_subagent(what.turn.session, self._clock.steady_ms())
 
     def ended(self, track: Track, outcome: Outcome | None) -> None:
-        reading, turn, newness = self._reading, track.turn, self._newness
-        went_on = self._present and newness.has_ended(turn) and turn.reason is not ev.EndReason.INTERRUPTED
+        arrival, reading, turn, newness = self._arrival, self._arrival.reading, track.turn, self._newness
+        went_on = arrival.present and newness.has_ended(turn) and turn.reason is not ev.EndReason.INTERRUPTED
         live = (reading.live_uid == turn.uid or self._presenter.shows(turn) or went_on) and not reading.copying
         reading.live_uid, reading.wait_since_ms = None, 0
         whole = reading.session is not None and reading.session.forecast_from_ms <= turn.start_ms
-        new = newness.ended(turn, by_its_log=not self._closing) and live
-        record = self._recorder.ended(turn, outcome, reading.log, new=new, whole=whole, closed=self._closing)
-        self._presenter.ended(turn, record, announce=new and (not self._late or self._presenter.shows(turn)))
+        new = newness.ended(turn, by_its_log=not arrival.closing) and live
+        record = self._recorder.ended(turn, outcome, reading.log, new=new, whole=whole, closed=arrival.closing)
+        self._presenter.ended(turn, record, announce=new and self._is_news(turn))
+
+    def _arrival_of(self, reading: Reading, event: ev.Event) -> _Arrival:
+        turn, appended = reading.fold.turn if reading.fold else None, reading.caught_up
+        # What is appended to a running turn is present, however it is stamped.
+        goes_on = appended and turn is not None and reading.live_uid == turn.uid
+        present = goes_on or self._newness.is_present(event.time_ms, appended)
+        late = present and self._newness.is_late(event.time_ms, reading.stamp_ms if appended else None)
+        return _Arrival(reading, present, late)
+
+    def _is_news(self, turn: Turn) -> bool:
+        return not self._arrival.late or self._presenter.shows(turn)
 
     def _open(self, reading: Reading) -> Session:
         assert reading.reader.session is not None
@@ -151,8 +172,8 @@ class Tracker(Observer):
         return self._followers.isolated(self._places[session])
 
     def _runs_from_its_start(self, turn: Turn) -> bool:
-        begins = self._present and turn.last_ms == turn.start_ms and self._newness.is_unknown(turn)
-        return begins and self._admit(self._reading, turn)
+        begins = self._arrival.present and turn.last_ms == turn.start_ms and self._newness.is_unknown(turn)
+        return begins and self._admit(self._arrival.reading, turn)
 
     def _admit(self, reading: Reading, turn: Turn) -> bool:
         """Take a turn as running. True if there is room to forecast it."""
@@ -193,13 +214,10 @@ class Tracker(Observer):
                     # Its writer lives and we have never met it, so it is new, however slow that writer's clock.
                     if begun := fate is Fate.ALIVE and followed in unknown:
                         self._timeline.set_offset(session, self._newness.offset_of_fresh(turn, session.offset_ms))
-                    now_ms = self._clock.steady_ms()
+                    now_ms, begun = self._clock.steady_ms(), begun or self._newness.has_ended(turn)
                     self._follow_wait(reading, session, turn, holder, now_ms)
-                    silence_ms = now_ms - session.offset_ms - turn.last_ms
-                    doubt = silence_ms > (REST_MS if turn.at_rest else STALL_MS if fate is Fate.MISSING else NEVER)
-                    self._serve(
-                        reading, session, turn, now_ms, begun=begun or self._newness.has_ended(turn), doubt=doubt
-                    )
+                    doubt = now_ms - session.offset_ms - turn.last_ms > _patience_ms(turn, fate)
+                    self._serve(reading, session, turn, now_ms, begun=begun, doubt=doubt)
 
     def _may_run(self, followed: Followed[Reading], turn: Turn) -> bool:
         if followed.away or followed.reading.reader.failed:
@@ -221,12 +239,19 @@ class Tracker(Observer):
         self._timeline.stir(session, now_ms)
 
     def _close(self, reading: Reading, session: Session, turn: Turn) -> None:
-        self._reading, self._present = reading, reading.live_uid == turn.uid
-        self._late, self._closing = False, True
-        try:
-            self._timeline.close(session, reading.reader.decoder.last_ms)
-        finally:
-            self._closing = False
+        self._arrival = _Arrival(reading, present=reading.live_uid == turn.uid, closing=True)
+        self._timeline.close(session, reading.reader.decoder.last_ms)
+
+
+def _clock_of(turn: Turn | None) -> tuple[int, int] | None:
+    return None if turn is None else (turn.last_ms, turn.shift_ms)
+
+
+def _patience_ms(turn: Turn, fate: Fate) -> int:
+    """The silence after which a turn is lost sooner than others."""
+    if turn.at_rest:
+        return REST_MS
+    return STALL_MS if fate is Fate.MISSING else NEVER
 
 
 def _delegates(call: ToolCall) -> bool:

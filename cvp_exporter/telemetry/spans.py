@@ -40,18 +40,11 @@ class SpanBuilder:
         self._parent = parent
 
     def build(
-        self,
-        finished: Finished,
-        forecast: Forecast | None = None,
-        started_by: CallRef | None = None,
-        *,
-        with_step: bool = True,
+        self, finished: Finished, forecast: Forecast | None = None, started_by: CallRef | None = None
     ) -> list[Span]:
-        """Without `with_step`, a step gives only the spans of its calls."""
         if isinstance(finished, Step):
             trace = self._trace(finished.turn.session, finished.turn.key)
-            calls = trace.calls(finished)
-            return [trace.step(finished, forecast), *calls] if with_step else calls
+            return [trace.step(finished, forecast), *trace.calls(finished)]
         if isinstance(finished, Turn):
             return [self._trace(finished.session, finished.key).turn(finished, forecast, started_by)]
         return [self._trace(finished.session, finished.turn_key).loose_call(finished)]

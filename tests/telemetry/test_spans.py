@@ -93,11 +93,6 @@ def test_work_after_an_ending_links_to_the_turn_that_it_continues(tmp_path):
     assert first.span_id != second.span_id
 
 
-def test_a_steps_calls_can_be_built_alone():
-    step = Folded(capture("todo")).of(Step)[0]
-    assert SpanBuilder().build(step, with_step=False) == SpanBuilder().build(step)[1:] != []
-
-
 def test_values_that_otlp_cannot_hold_still_give_spans(tmp_path):
     folded = Folded(Log(tmp_path).start().reply(model="m" * 9999).end().path)
     step = folded.of(Step)[0]
