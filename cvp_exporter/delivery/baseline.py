@@ -8,7 +8,7 @@ from contextlib import suppress
 from hashlib import blake2b
 
 from cvp_exporter.sources.folding import FoldedLog
-from cvp_exporter.sources.frames import ANCHOR_BYTES
+from cvp_exporter.sources.frames import ANCHOR_BYTES, bytes_before
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.store.marks import Reach
 from cvp_exporter.turns.clock import time_of
@@ -96,7 +96,6 @@ def _end_ms(record: Finished) -> int:
 
 def _fingerprint(path: str, size: int) -> bytes:
     """Of the last bytes before `size`. Empty if they cannot be read."""
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        file.seek(start := max(size - ANCHOR_BYTES, 0))
-        return blake2b(file.read(size - start), digest_size=8).digest()
+    with suppress(OSError):
+        return blake2b(bytes_before(path, size, ANCHOR_BYTES), digest_size=8).digest()
     return b""

@@ -73,6 +73,12 @@ def test_in_a_log_that_was_rewritten_the_stamps_decide_unless_they_are_ahead(rig
     assert [number for number, _ in rig.wait(10).turns()] == sent
 
 
+def test_a_named_pipe_in_a_logs_place_holds_up_no_first_start(rig):
+    (pipe := Log(rig.home, "pipe").path).unlink()
+    os.mkfifo(pipe)
+    assert rig.start().at(Log(rig.home).whole_turn().now_ms).turns() == [(1, "completed")]
+
+
 def test_a_far_file_time_silences_no_log_without_rows(rig):
     log = Log(rig.home)
     os.utime(log.path, (4e9, 4e9))
