@@ -1,7 +1,7 @@
 """Deliver spans at least once. This reads the logs at the backend's pace, so they are the queue."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 
 from cvp_exporter.clock import Clock
 from cvp_exporter.delivery.baseline import HistoryFilter, reach_of
@@ -9,6 +9,7 @@ from cvp_exporter.delivery.cut_out import CutOutTurns, without_verdict
 from cvp_exporter.delivery.ledger import Ledger
 from cvp_exporter.delivery.parents import Parents
 from cvp_exporter.delivery.route import Route
+from cvp_exporter.delivery.texts import StoredSpans
 from cvp_exporter.events import Detail, SessionInfo
 from cvp_exporter.forecast.forecast import Forecast
 from cvp_exporter.sources.catalog import Catalog
@@ -75,7 +76,7 @@ class Dispatch:
 
     def start(self, agents: Iterable[str], started_ms: int) -> None:
         """Queue the logs that are on disk now, as far as they may hold something unsent."""
-        self._filling = self._find_unsent(dict(self._catalog.logs), list(agents), started_ms)
+        self._filling = self._find_unsent(list(self._catalog.logs.values()), list(agents), started_ms)
 
     def review(self) -> None:
         """Have the next round look for turns that are over."""
@@ -122,12 +123,20 @@ class Dispatch:
                 return True
         return False
 
-    def _find_unsent(self, logs: Mapping[str, LogFile], agents: list[str], started_ms: int) -> Iterator[None]:
+    def _find_unsent(self, logs: list[LogFile], agents: list[str], started_ms: int) -> Iterator[None]:
         if new_agents := set(agents).difference(self._baseline.agents):
-            yield from self._take_baseline(
-                [log for log in logs.values() if log.agent in new_agents], new_agents, started_ms
-            )
-        self.followers.notice(log.place for log in self._settled.unsettled(logs.values()))
+            yield from self._take_baseline([log for log in logs if log.agent in new_agents], new_agents, started_ms)
+        self.followers.notice(log.place for log in self._settled.unsettled(logs))
+        if self._route is not None:
+            yield from self._resume(self._route, agents)
+
+    def _resume(self, route: Route, agents: list[str]) -> Iterator[None]:
+        stored = StoredSpans(route.left_over, route.capture)
+        for agent, session_id in stored.sessions() if any(map(route.capture, agents)) else ():
+            if (log := self._catalog.find(agent, session_id)) is not None:
+                with self.followers.isolated(log.place):
+                    yield from stored.add_text(FoldedLog(log, self._report, Detail.CONTENT, self._context))
+        route.resume(stored.spans)
 
     def _take_baseline(self, logs: list[LogFile], agents: set[str], started_ms: int) -> Iterator[None]:
         reaches: dict[str, Reach] = {}  # of the copy that has come furthest

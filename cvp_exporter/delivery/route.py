@@ -24,9 +24,8 @@ class Route:
         self.capture = capture
         self._outbox, self._sender, self._writes, self._stored = outbox, sender, writes, Unaccepted(writes)
         self._builder, self._plain_builder = SpanBuilder(capture), SpanBuilder()
-        self._waiting: list[Span] = self._stored.load()
-        self._has_text = False  # which a restart would take from the spans that wait, but not from the logs
-        outbox.add(self._waiting)
+        self.left_over = self._stored.load()  # by the last run. They go out once they are given to `resume`
+        self._waiting: list[Span] = []
 
     @property
     def busy(self) -> bool:
@@ -35,19 +34,23 @@ class Route:
     @property
     def waiting(self) -> int:
         """Spans, as of the last `note_accepted`. This may be read at any time."""
-        return len(self._waiting)
+        return len(self._waiting) + len(self.left_over)
 
     @property
     def has_room(self) -> bool:
-        reads_ahead = self._outbox.problem is not None and not self._has_text
-        return self._outbox.size < MAX_BACKLOG_BYTES * (OUTAGE_FACTOR if reads_ahead else 1)
+        return self._outbox.size < MAX_BACKLOG_BYTES * (1 if self._outbox.problem is None else OUTAGE_FACTOR)
+
+    def resume(self, spans: list[Span]) -> None:
+        self._outbox.add(spans)
+        self._waiting += spans
+        self.left_over = []
 
     def add(
         self, record: Finished, session: SessionInfo, forecast: Forecast | None, started_by: CallRef | None
     ) -> None:
         spans = stored = self._builder.build(record, forecast, started_by)
         if self.capture(session.agent):  # text is never stored
-            stored, self._has_text = self._plain_builder.build(record, forecast, started_by), True
+            stored = self._plain_builder.build(record, forecast, started_by)
         self._stored.add(stored)
         self._outbox.add(spans)
         self._waiting += spans

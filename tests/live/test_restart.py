@@ -11,6 +11,7 @@ from cvp_exporter.sources import reader
 from cvp_exporter.sources.agents import SOURCES
 from cvp_exporter.telemetry.answers import Verdict
 from tests.support.logs import FIXTURES, T0, Folded, Log, simulated, write
+from tests.support.sink import attributes
 
 
 def turn_numbers(rig):
@@ -137,6 +138,17 @@ def test_waiting_spans_outlive_their_log_but_no_text_is_stored(rig):
     shutil.rmtree(rig.home)
     rig.backend.judge = lambda spans: Verdict.ACCEPTED
     assert (rig.start().turns(), rig.sent_tokens()) == ([(1, "completed")], 100)
+
+
+@pytest.mark.parametrize("capture", [False, True])
+def test_waiting_spans_get_their_text_from_the_log_again_if_it_is_still_wanted(rig, capture):
+    tried = []
+    rig.start(capture=True).backend.judge = lambda spans: tried.extend(spans) or Verdict.UNAVAILABLE
+    rig.at(Log(rig.home).start("zqxmarker").work().reply().end().now_ms).kill()
+    rig.backend.judge = lambda spans: Verdict.ACCEPTED
+    arrived = rig.start(capture=capture).backend.spans
+    assert (len(arrived), "zqxmarker" in str(arrived)) == (6, capture)
+    assert (list(map(attributes, arrived)) == list(map(attributes, tried[:6]))) == capture
 
 
 def test_stopping_sends_what_was_just_logged(rig):
