@@ -41,6 +41,7 @@ class LogReader:
         self.memory = BLANK
         self._report = report
         self._skipping = False
+        self._last_place: Bookmark | None = None  # not every block starts at one
         self._lines, self.decoder = LineReader(log.path, report), SOURCES[log.agent].decoder(log, report, detail)
         if start_at is not None and not self._take_up(start_at):
             self._lines, self.decoder = LineReader(log.path, report), SOURCES[log.agent].decoder(log, report, detail)
@@ -55,7 +56,8 @@ class LogReader:
         Given the fold that holds all events so far, this keeps `bookmark` up to date.
         """
         self.failed = False
-        here = self._here(fold) if fold is not None and self._lines.blocks.offset >= BOOKMARK_FROM_BYTES else None
+        if fold is not None and self._lines.blocks.offset >= BOOKMARK_FROM_BYTES:
+            self._last_place = self._here(fold) or self._last_place
         try:
             if self.rewritten or (lines := self._lines.read()) is None or self.decoder.refused:
                 return None
@@ -68,8 +70,8 @@ class LogReader:
             if not isinstance(error, FileNotFoundError):
                 self._report(Problem(self.path, ProblemKind.UNREADABLE, f"cannot be read ({error.strerror})"))
             return None
-        if here is not None and TurnStarted in map(type, events):
-            self.bookmark = here
+        if self._last_place is not None and TurnStarted in map(type, events):
+            self.bookmark = self._last_place
         return [event for event in events if self._is_reached(event)] if self._skipping else events
 
     def stop_at(self, size: int) -> None:
