@@ -88,7 +88,7 @@ class Parts:
 
         self._catalog = catalog = Catalog(settings.selection, self._report)
         catalog.poll()
-        board.find_log = catalog.find
+        board.logs, board.find_log = catalog.logs, catalog.find
         self._endings = Endings(settings.locks, self._marks, machine.look)
         self._newness = newness = Newness(clock, self._marks, sleeps, started_ms)
         timeline = Timeline(self.learner.forecaster, Observer(), context=self.context, lengths=self._lengths)

@@ -123,6 +123,18 @@ def test_a_large_log_is_read_over_several_requests(rig, serve, monkeypatch):
     assert served.json("/api/sessions/s1/turns/1")["spent_s"]["model"] == 10
 
 
+def test_a_renamed_log_has_its_timeline(rig, serve, monkeypatch):
+    monkeypatch.setattr(timelines, "READ_S", 0)
+    for id in "a", "s1", "z":
+        session = Log(rig.home, id).whole_turn()
+        session.path.parent.rename(session.path.parent.with_name(f"{id} copy"))
+    served = serve(session.now_ms)
+    for id in "z", "s1", "a":
+        path = f"/api/sessions/{id}/turns/1"
+        until(lambda path=path: served.get(path)[0] != 503, pause=0)
+        assert (served.json(path)["session"], served.json(path)["steps"]) == (id, 3)
+
+
 def test_a_log_that_is_cut_back_or_gone_says_so_and_its_history_stays(rig, serve):
     session = Log(rig.home).whole_turn()
     backup = session.path.read_bytes()
