@@ -27,7 +27,8 @@ homes = click.argument("homes", metavar="[HOME]...", nargs=-1, type=PATH, envvar
 agents = option("--agents", multiple=True, metavar="NAME,...", help="Read only these agents' logs.")
 
 
-def agent_names(given: Sequence[str]) -> list[str]:
+def listed(given: Sequence[str]) -> list[str]:
+    """The names in a repeatable option, each of whose values may hold several."""
     return list(dict.fromkeys(" ".join(given).replace(",", " ").split()))
 
 
@@ -35,7 +36,7 @@ def selection_of(homes: Sequence[Path], agents: Sequence[str]) -> "Selection":
     """This imports every agent's reader."""
     from cvp_exporter.sources.selection import Selection
 
-    return Selection([Path(os.path.expanduser(home)) for home in homes], agent_names(agents))
+    return Selection([Path(os.path.expanduser(home)) for home in homes], listed(agents))
 
 
 def selection(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -21,7 +21,7 @@ KEYS = click.Choice(["day", "agent", "workspace", "model", "session"])
 
 
 def _keys(context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> list[str]:
-    return [KEYS.convert(key, parameter, context) for key in options.agent_names(given)]
+    return [KEYS.convert(key, parameter, context) for key in options.listed(given)]
 
 
 @click.command("report")

@@ -27,7 +27,7 @@ class Watch:
     def __init__(self, given: dict[str, Any]) -> None:
         self.exporter: Exporter | None = None  # the one that gave the last snapshot
         self._given = given
-        self._agents = options.agent_names(given["agents"])
+        self._agents = options.listed(given["agents"])
         if self._agents:
             options.selection_of((), self._agents)  # which refuses a name that is no agent's
         self._context = context = click.get_current_context()

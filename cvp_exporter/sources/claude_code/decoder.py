@@ -6,7 +6,6 @@ import os
 from collections import deque
 from contextlib import suppress
 
-import msgspec
 from msgspec import Struct, msgpack
 
 from cvp_exporter import events as ev
@@ -18,6 +17,7 @@ from cvp_exporter.sources.claude_code.head import Head, HeadFinder
 from cvp_exporter.sources.claude_code.vocabulary import AGENT, safe_id
 from cvp_exporter.sources.lenient import BAD_JSON, salvage
 from cvp_exporter.sources.names import clean, folder_name
+from cvp_exporter.sources.parsing import parse_each, trouble_with
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 
 MAX_META_BYTES = 1 << 20
@@ -118,21 +118,16 @@ class ClaudeCodeDecoder:
 
     def _parse(self, lines: bytes) -> list[rows.Row]:
         try:
-            return rows.decode_rows(lines)
+            return rows.decoder.decode_lines(lines)
         except BAD_JSON:
-            return [row for line in io.BytesIO(lines) for row in self._look_closer(line)]
+            return parse_each(lines, rows.decoder, self._look_closer)
 
-    def _look_closer(self, line: bytes) -> list[rows.Row]:
-        """At a line that may have an odd value, be cut in mid-character, or be broken."""
-        with suppress(*BAD_JSON):
-            return rows.decode_rows(line)
+    def _look_closer(self, line: bytes, _: list[rows.Row]) -> list[rows.Row]:
         try:
             return [salvage(rows.mended(line), rows.Row)]
-        except RecursionError:
-            self._problem(ProblemKind.TOO_DEEP, "a row is nested past the limit of about 900 levels")
-        except msgspec.DecodeError as error:
-            self._problem(ProblemKind.BAD_LINE, f"a row cannot be decoded ({error})")
-        return []
+        except BAD_JSON as error:
+            self._problem(*trouble_with("a row", error))
+            return []
 
     def _problem(self, kind: ProblemKind, cause: str) -> None:
         self._report(Problem(self._path, kind, cause))

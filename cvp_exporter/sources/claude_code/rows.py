@@ -229,4 +229,4 @@ def mended(line: bytes) -> bytes:
 
 
 _content: Callable[[Raw], str | list[Block]] = lenient(cast(Any, str | list[Block]), "")
-decode_rows = json.Decoder(Row).decode_lines
+decoder = json.Decoder(Row)

@@ -1,14 +1,13 @@
 """From lines to rows, and from their raw parts to text."""
 
-import io
 from collections.abc import Callable
 from contextlib import suppress
 
-import msgspec
 from msgspec import Raw, json
 
 from cvp_exporter.sources.codex.rows import Block, Header, Row
 from cvp_exporter.sources.lenient import BAD_JSON, lenient, mend_surrogates, salvage
+from cvp_exporter.sources.parsing import parse_each, trouble_with
 from cvp_exporter.sources.problems import ProblemKind
 
 _decoder = json.Decoder(Row)
@@ -24,28 +23,14 @@ def parse_header(line: bytes) -> Header | None:
 
 
 def parse_rows(lines: bytes, problem: Callable[[ProblemKind, str], None]) -> list[Row]:
-    rows: list[Row] = []
-    stream = io.BytesIO(lines)
-    while True:
+    def look_closer(line: bytes, _: list[Row]) -> list[Row]:
         try:
-            rows.extend(map(_decoder.decode, stream))  # what it has taken stays when it fails
-            return rows
-        except BAD_JSON:
-            end = stream.tell()
-        try:
-            if line := lines[lines.rfind(b"\n", 0, end - 1) + 1 : end].strip():
-                rows += _look_closer(line)
-        except RecursionError:
-            problem(ProblemKind.TOO_DEEP, "a row is nested past the limit of about 900 levels")
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            problem(ProblemKind.BAD_LINE, f"a row cannot be decoded ({error})")
+            return [salvage(line, Row)]
+        except BAD_JSON as error:
+            problem(*trouble_with("a row", error))
+            return []
 
-
-def _look_closer(line: bytes) -> list[Row]:
-    """A kill between a row and its newline leaves two rows on one line."""
-    with suppress(*BAD_JSON):
-        return _decoder.decode_lines(line)
-    return [salvage(mend_surrogates(line), Row)]
+    return parse_each(lines, _decoder, look_closer)
 
 
 def text_of(raw: Raw) -> str:

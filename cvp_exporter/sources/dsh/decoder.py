@@ -1,10 +1,7 @@
 """Decode a log's lines: its header, then the rows that are the session's own."""
 
-import io
-import re
 from contextlib import suppress
 
-import msgspec
 from msgspec import Raw, msgpack
 
 from cvp_exporter import events as ev
@@ -16,11 +13,11 @@ from cvp_exporter.sources.frames import FileRewrittenError
 from cvp_exporter.sources.lenient import BAD_JSON, lenient, mend_surrogates, salvage
 from cvp_exporter.sources.lines import LineReader
 from cvp_exporter.sources.names import clean, folder_name
+from cvp_exporter.sources.parsing import parse_each, trouble_with
 from cvp_exporter.sources.problems import Problem, ProblemKind, Report
 
 ACTIVITY_MS = 5000  # rows that mean nothing else give a sign of life at most this often
 
-_BLANK = re.compile(rb"\s*")
 # These hold tokens or calls, so one with an impossible stamp takes the last row's.
 _COUNTED = {"assistant/message", "assistant/attempt", "tool/call", "tool/result", "compaction/summary"}
 _SETTINGS = (ev.ModelSelected, ev.Labelled)
@@ -141,38 +138,23 @@ class DshDecoder:
                 return row_decoder.decode_lines(lines)
             except BAD_JSON:
                 self._irregular = True
-        parsed: list[Row] = []
-        stream = io.BytesIO(lines)
-        while True:
-            try:
-                parsed.extend(map(row_decoder.decode, stream))  # what it has taken stays when it fails
-                return parsed
-            except BAD_JSON:
-                end = stream.tell()
-                if line := lines[lines.rfind(b"\n", 0, end - 1) + 1 : end].strip():
-                    parsed += self._look_closer(line, parsed[-1] if parsed else self._last_row)
-                stream.seek(blank.end() if (blank := _BLANK.match(lines, end)) else end)
+        return parse_each(lines, row_decoder, self._look_closer)
 
-    def _look_closer(self, line: bytes, previous: Row | None) -> list[Row]:
-        """At a row that is of an unknown type, has an odd value, is cut in mid-character, or is broken."""
-        line, where = mend_surrogates(line), f"after seq {previous.seq}" if previous else "near the start"
-        with suppress(*BAD_JSON):
-            return row_decoder.decode_lines(line)
+    def _look_closer(self, line: bytes, earlier: list[Row]) -> list[Row]:
+        """At a row that is of an unknown type, has an odd value, or is broken."""
+        previous = earlier[-1] if earlier else self._last_row
+        which = f"a row after seq {previous.seq}" if previous else "a row near the start"
         try:
             envelope: rows.AnyRow = salvage(line, rows.AnyRow)
             if (kind := ROW_TYPES.get(envelope.type)) is None:
                 return [] if envelope.time is None else [SkippedRow(envelope.time, None, envelope.seq)]
             stand_ins = {"time": previous.time} if previous and envelope.type in _COUNTED else {}
             row = salvage(line, kind, **stand_ins)
-            self._problem(ProblemKind.BAD_LINE, f"a row {where} has a value of the wrong kind, which is left out")
+            self._problem(ProblemKind.BAD_LINE, f"{which} has a value of the wrong kind, which is left out")
             return [row]
-        except RecursionError:
-            self._problem(ProblemKind.TOO_DEEP, f"a row {where} is nested past the limit of about 900 levels")
-        except UnicodeDecodeError:
-            self._problem(ProblemKind.BAD_LINE, f"a row {where} is not UTF-8")
-        except msgspec.DecodeError as error:
-            self._problem(ProblemKind.BAD_LINE, f"a row {where} cannot be decoded ({error})")
-        return []
+        except BAD_JSON as error:
+            self._problem(*trouble_with(which, error))
+            return []
 
     def _problem(self, kind: ProblemKind, cause: str) -> None:
         self._report(Problem(self._path, kind, cause))
