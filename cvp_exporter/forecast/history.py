@@ -104,11 +104,11 @@ class SessionHistory(Struct, gc=False):
     last: Ending | None = None
     last_completed: float = nan
 
-    def add(self, turn: Summary | None, ending: Ending) -> None:
-        """Take a turn's summary, or None for a turn whose length says nothing."""
-        self.last, self.last_completed = ending, float(turn is not None)
+    def add(self, ending: Ending, seconds: float | None, steps: int) -> None:
+        """`seconds` is None for a turn whose length says nothing."""
+        self.last, self.last_completed = ending, float(seconds is not None)
         self.turns += 1
         self.uncommitted_edits = 0 if ending.commits else self.uncommitted_edits + ending.edit_calls
-        if turn is not None:
-            self.seconds = [*self.seconds[1 - SESSION_TURNS :], turn.seconds]
-            self.steps = [*self.steps[1 - SESSION_TURNS :], turn.steps]
+        if seconds is not None:
+            self.seconds = [*self.seconds[1 - SESSION_TURNS :], seconds]
+            self.steps = [*self.steps[1 - SESSION_TURNS :], steps]

@@ -1,6 +1,7 @@
 """The words of a prompt, a reply or a shell command as numbers: "commit" ends a turn, "implement" does not."""
 
 import re
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from itertools import chain, pairwise
@@ -106,7 +107,7 @@ class Phrase:
             )  # Chinese has no spaces: pairs stand for words
             slots = [crc32(token.encode(), seed) % SLOTS for token in dict.fromkeys(tokens)]
         readable = words and (share <= MAX_CJK_SHARE or speech in ENGLISH_ANYWHERE)
-        return cls(slots, scorer.score(speech, words) if readable else nan)
+        return cls(array("H", slots), scorer.score(speech, words) if readable else nan)
 
 
 SILENCE = Phrase()

@@ -105,11 +105,16 @@ def flaw_of(track: Track) -> Unscored | None:
     return None if turn.steps else Unscored.TOO_SHORT
 
 
-def conclude(track: Track, session: SessionHistory) -> Outcome:
-    """Add an ended turn to its session's history, whether or not it was forecast. Flush the forecaster first."""
+def add_to_session(track: Track, session: SessionHistory) -> None:
+    """For every ended turn, whether or not it was forecast."""
+    seconds = None if flaw_of(track) else track.turn.work_event_ms * track.pace.per_ms
+    session.add(track.features.ending(), seconds, track.turn.steps)
+
+
+def conclude(track: Track) -> Outcome:
+    """Flush the forecaster first."""
     turn, flaw = track.turn, flaw_of(track)
     summary = None if flaw else track.features.summary()
-    session.add(summary, track.features.ending())
     unscored = flaw or (None if track.ticks else Unscored.TOO_SHORT)
     ticks, example = np.empty((0, Tick.COLUMNS)), None
     if unscored is None and summary is not None:

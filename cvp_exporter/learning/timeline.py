@@ -8,7 +8,7 @@ from itertools import count
 from cvp_exporter import events as ev
 from cvp_exporter.forecast.call_lengths import CallLengths
 from cvp_exporter.forecast.track import Forecaster, Reading, Track
-from cvp_exporter.learning.outcome import Outcome, conclude
+from cvp_exporter.learning.outcome import Outcome, add_to_session, conclude
 from cvp_exporter.learning.sessions import LOST_MS, LOST_WAITING_MS, Beat, Family, Session
 from cvp_exporter.turns import clock
 from cvp_exporter.turns.fold import BLANK, PLAIN, Context, Memory
@@ -210,8 +210,8 @@ class Timeline:
             self.drop(session)
             self.set_offset(session, session.offset_ms + what.shift_ms)  # the next turn starts from its own stamp
             self._forecaster.flush()
-            outcome = conclude(track, session.history)
-            self.observer.ended(track, outcome if session.forecasting else None)
+            add_to_session(track, session.history)
+            self.observer.ended(track, conclude(track) if session.forecasting else None)
 
 
 def _due(beat: Beat) -> int:
