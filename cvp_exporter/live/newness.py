@@ -89,8 +89,8 @@ class Newness:
         return self._marks.of(turn.uid).ended_ms is not None
 
     def is_current(self, turn: Turn) -> bool:
-        """False for a reading that has not come past the turn's known end."""
-        return not self._marks.is_behind(turn.uid, turn.event_ms)
+        """False for a reading that has not come past all that was known of the turn when it ended."""
+        return turn.event_ms > self._marks.of(turn.uid).told_ms
 
     def first_time(self, uid: str, what: Hashable, time_ms: int, logged_ms: int | None = None) -> bool:
         """Whether this is the first reading to bring something of a turn. `logged_ms` is when it became complete."""

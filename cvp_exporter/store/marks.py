@@ -14,7 +14,7 @@ from cvp_exporter.turns.state import Turn
 
 MAX_CACHED = 10_000
 KEPT_SLEEPS = 1000
-PUT_TURN_MARK = "REPLACE INTO turn_marks VALUES (?, ?, ?, ?, ?, ?)"
+PUT_TURN_MARK = "REPLACE INTO turn_marks VALUES (?, ?, ?, ?, ?, ?, ?)"
 
 
 class TurnMark(Struct, frozen=True, gc=False):
@@ -23,6 +23,7 @@ class TurnMark(Struct, frozen=True, gc=False):
     holder: str | None = None
     progress: float = 0
     waited_ms: int = 0  # for a person, with the waits that only its process or its subagents showed
+    told_ms: int = -1  # how far it had ever been read by its last ending, which a log that was cut back may put earlier
 
 
 class TurnMarks:
@@ -55,7 +56,8 @@ class TurnMarks:
             self._writes.put(("turn mark", turn), PUT_TURN_MARK, turn, *structs.astuple(mark))
 
     def saw_end(self, uid: str, end_ms: int) -> None:
-        self.change(uid, ended_ms=max(end_ms, self.of(uid).ended_ms or 0))
+        ended_ms = max(end_ms, (mark := self.of(uid)).ended_ms or 0)
+        self.change(uid, ended_ms=ended_ms, told_ms=max(ended_ms, mark.seen_ms or 0))
 
     def saw_waits(self, turn: Turn) -> None:
         if turn.waited_ms > self.of(turn.uid).waited_ms:

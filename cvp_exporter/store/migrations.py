@@ -53,7 +53,7 @@ def _format_2(db: sqlite3.Connection) -> None:
         -- What live serving knows of each turn, by a digest of its uid.
         CREATE TABLE turn_marks (
             turn INTEGER PRIMARY KEY, seen_ms INTEGER, ended_ms INTEGER, holder TEXT, progress REAL NOT NULL,
-            waited_ms INTEGER NOT NULL
+            waited_ms INTEGER NOT NULL, told_ms INTEGER NOT NULL
         );
         -- Each step and ending that has been given its ids.
         CREATE TABLE sent (
