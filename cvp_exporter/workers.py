@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
@@ -20,6 +20,19 @@ R = TypeVar("R")
 
 def cores() -> int:
     return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_WORKERS)
+
+
+def in_parcels(items: Iterable[T], size_of: Callable[[T], int], full_size: int) -> list[list[T]]:
+    """Neighbours gathered into tasks that are worth handing to a worker. Only the last is under `full_size`."""
+    parcels: list[list[T]] = []
+    size = full_size
+    for item in items:
+        if size >= full_size:
+            parcels.append([])
+            size = 0
+        parcels[-1].append(item)
+        size += size_of(item)
+    return parcels
 
 
 @contextmanager

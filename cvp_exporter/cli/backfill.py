@@ -44,7 +44,7 @@ def command(selection: Selection, since: str | None, state_dir: Path, price_file
     environment.require_span_endpoint()
     chosen = Options(
         locks=locks,
-        captured=environment.captured(filter(selection.shares_text, selection.agent_names)),
+        captured=environment.captured(selection.agents_sharing_text),
         price=Prices(price_file),
         since_ms=None if since is None else period.since_ms(since, wall_clock()),
     )

@@ -71,7 +71,7 @@ def _job(selection: Selection, price_file: Path | None) -> Iterator[tuple[Job, O
     from cvp_exporter.usage.prices import Prices
 
     resource = describe(uuid4().hex)  # jobs that run side by side must not write to the same series
-    captured = environment.captured(filter(selection.shares_text, selection.agent_names))
+    captured = environment.captured(selection.agents_sharing_text)
     builder, price = SpanBuilder(captured.__contains__, _trace_parent()), Prices(price_file)
     with closing(OtlpBackend(resource)) as backend, _pushing(resource, outbox := Outbox(backend)) as count:
         yield Job(selection, builder=builder, outbox=outbox, price=price, report=ProblemLog(), count=count), outbox

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 
-from msgspec import json
+from msgspec import json, to_builtins
 
 from cvp_exporter import __version__
+from cvp_exporter.cli.client import ADDRESS_FILE, Exporter
 from cvp_exporter.clock import SystemClock
 from cvp_exporter.factory import Machine, Parts
 from cvp_exporter.settings import Settings
@@ -24,8 +25,6 @@ from cvp_exporter.views.transitions import Feed
 from cvp_exporter.web.access import Access, on_loopback
 from cvp_exporter.web.app import make_app
 from cvp_exporter.web.server import serve
-
-ADDRESS_FILE = "exporter.json"
 
 Listener = Callable[[Feed], AbstractContextManager[object]]
 
@@ -83,17 +82,17 @@ def _url_of(listener: socket.socket, tls: bool) -> str:
 
 def _leave_address(folder: Path, url: str, instance: str, access: Access) -> None:
     """By this file `top`, `status` and `wait` find their user's own exporter."""
-    certificate = access.tls_cert and str(access.tls_cert.absolute())
-    address = {"url": url, "pid": os.getpid(), "instance": instance, "token": access.token, "certificate": certificate}
+    certificate = str(access.tls_cert.absolute()) if access.tls_cert else None
+    address = to_builtins(Exporter(url=url, token=access.token, certificate=certificate, instance=instance))
     draft = folder / f"{ADDRESS_FILE}.new"
     with suppress(OSError):  # on a full disk they read the logs themselves
         draft.touch(mode=0o600)
-        draft.write_bytes(json.encode(address))
+        draft.write_bytes(json.encode(address | {"pid": os.getpid()}))
         draft.replace(folder / ADDRESS_FILE)
 
 
 def _warn(settings: Settings, sends: bool, is_open: bool) -> None:
-    agents = ", ".join(filter(settings.selection.shares_text, settings.selection.agent_names))
+    agents = ", ".join(settings.selection.agents_sharing_text)
     if not sends:
         log.info("No spans are sent: set OTEL_EXPORTER_OTLP_ENDPOINT to send them")
     elif settings.capture:

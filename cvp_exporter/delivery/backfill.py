@@ -8,15 +8,16 @@ from msgspec import Struct, structs
 
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.delivery.outbox import MAX_BATCH_BYTES, Outbox
-from cvp_exporter.delivery.parcels import Load, Options, Stored, loads_of, nearest
+from cvp_exporter.delivery.parcels import Load, Options, Stored, loads_of
 from cvp_exporter.delivery.patience import deliver
-from cvp_exporter.sources.agents import SOURCES
+from cvp_exporter.sources.catalog import nearest
+from cvp_exporter.sources.faults import tail_of
 from cvp_exporter.sources.problems import Report
 from cvp_exporter.sources.protocol import LogFile
 from cvp_exporter.sources.selection import Selection
 from cvp_exporter.sources.stored import distinct_sessions, identify, stored_logs
 from cvp_exporter.store.witnessed import Witnessed
-from cvp_exporter.workers import spread
+from cvp_exporter.workers import in_parcels, spread
 
 PARCEL_BYTES = 1 << 20  # of log files; a parcel is one task for a worker
 LARGE_BYTES = 128 << 20  # a worker hands over a parcel's spans all at once, so a larger one is read here, bit by bit
@@ -41,7 +42,7 @@ class Backfill:
             if self._may_be_wanted(each)
         ]
         self.size = sum(stored.size for stored in sessions)
-        self._parcels = list(_pack(sessions))
+        self._parcels = in_parcels(sessions, lambda stored: stored.size, PARCEL_BYTES)
 
     @contextmanager
     def reading(self) -> Iterator[Iterator[Load]]:
@@ -74,7 +75,7 @@ class Backfill:
         """A file's time and its stamps may come from different clocks, so both must be too early."""
         since_ms = self._options.since_ms
         return since_ms is None or any(
-            log.mtime_ns >= since_ms * 1_000_000 or SOURCES[log.agent].tail(log).last_ms >= since_ms
+            log.mtime_ns >= since_ms * 1_000_000 or tail_of(log, self._report).last_ms >= since_ms
             for log in stored.copies
         )
 
@@ -90,20 +91,9 @@ def _sessions(logs: list[LogFile], report: Report) -> list[Stored]:
         by_id.setdefault((session.agent, session.id), []).append(log)
     sessions = []
     for session, log in furthest:
-        parent = nearest(by_id.get((session.agent, session.parent_id), ()), log)
+        parent = nearest(by_id.get((session.agent, session.parent_id), ()), log.path)
         sessions.append(Stored(session, copies[session.agent, session.key], parent))
     return sessions
-
-
-def _pack(sessions: list[Stored]) -> Iterator[Parcel]:
-    parcel, size = [], 0
-    for stored in sessions:
-        parcel.append(stored)
-        if (size := size + stored.size) >= PARCEL_BYTES:
-            yield parcel
-            parcel, size = [], 0
-    if parcel:
-        yield parcel
 
 
 def _read(parcel: Parcel, options: Options, now_ms: int) -> list[Load] | None:

@@ -13,7 +13,7 @@ from cvp_exporter.delivery.texts import StoredSpans
 from cvp_exporter.events import Detail, SessionInfo
 from cvp_exporter.forecast.forecast import Forecast
 from cvp_exporter.sources.catalog import Catalog
-from cvp_exporter.sources.endings import Endings, Fate
+from cvp_exporter.sources.endings import Endings
 from cvp_exporter.sources.faults import tail_of
 from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.followers import Followed, Followers
@@ -166,7 +166,7 @@ class Dispatch:
         if self._review_due:
             self._review_due = False
             for followed, _, fate, _ in list(followers.judge_all()):
-                if fate in (Fate.DEAD, Fate.ABANDONED):
+                if fate.is_over:
                     with followers.isolated(followed.log.place):
                         yield from self._queue(followed.reading, followed.reading.new.closing())
                         self._settled.add(followed.log)

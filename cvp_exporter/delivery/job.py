@@ -6,11 +6,12 @@ from contextlib import contextmanager
 
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.delivery.outbox import MAX_BATCH_BYTES, Outbox
-from cvp_exporter.delivery.parcels import nearest, started_by
+from cvp_exporter.delivery.parcels import started_by
 from cvp_exporter.delivery.parents import Parents
 from cvp_exporter.delivery.patience import deliver
 from cvp_exporter.events import Detail, SessionInfo
 from cvp_exporter.sources.agents import SOURCES
+from cvp_exporter.sources.catalog import nearest
 from cvp_exporter.sources.endings import Endings, Fate
 from cvp_exporter.sources.faults import fault
 from cvp_exporter.sources.folding import FoldedLog
@@ -165,9 +166,8 @@ class Job:
 
     def _locate_parent(self, child: SessionInfo, near: LogFile) -> LogFile | None:
         is_log_of = SOURCES[near.agent].is_log_of
-        return nearest(
-            (log for log in self._logs if log.agent == near.agent and is_log_of(log, child.parent_id or "")), near
-        )
+        namesakes = (log for log in self._logs if log.agent == near.agent and is_log_of(log, child.parent_id or ""))
+        return nearest(namesakes, near.path)
 
 
 def _key(record: Finished) -> str:

@@ -1,7 +1,6 @@
 """Turn stored logs into spans, a parcel of sessions at a time. This is the part of a backfill that workers share."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -100,12 +99,6 @@ def started_by(record: Finished, folded: FoldedLog, parents: Parents) -> CallRef
     if type(record) is Turn and folded.fold is not None:
         *_, found = None, *parents.search(record.session, folded.fold.label, folded.log)
     return found
-
-
-def nearest(logs: Iterable[LogFile], near: LogFile) -> LogFile | None:
-    """Two homes may each hold a session of the same id."""
-    folders = set(Path(near.path).parents)
-    return max(logs, key=lambda log: len(folders.intersection(Path(log.path).parents)), default=None)
 
 
 def _context(stored: Stored, options: Options) -> Context:

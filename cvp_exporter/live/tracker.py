@@ -208,7 +208,7 @@ class Tracker(Observer):
             if (session := reading.session) is None or not reading.caught_up:
                 continue
             with self._guard(session):
-                if fate in (Fate.DEAD, Fate.ABANDONED):
+                if fate.is_over:
                     self._close(reading, session, turn)
                 elif self._may_run(followed, turn):
                     # Its writer lives and we have never met it, so it is new, however slow that writer's clock.

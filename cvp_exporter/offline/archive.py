@@ -7,7 +7,7 @@ from msgspec import DecodeError, Struct, msgpack
 
 from cvp_exporter.clock import wall_clock
 from cvp_exporter.events import Detail
-from cvp_exporter.sources.endings import Endings, Fate
+from cvp_exporter.sources.endings import Endings
 from cvp_exporter.sources.faults import fault
 from cvp_exporter.sources.folding import FoldedLog
 from cvp_exporter.sources.problems import Report
@@ -47,7 +47,7 @@ class HistoryReader(Struct, frozen=True):
             if (turn := folded.open_turn) is not None:
                 # The step under way counts as far as it has come. A later reading replaces it.
                 records = folded.closing()
-                if folded.judge(self.endings, self.now_ms())[0] not in (Fate.DEAD, Fate.ABANDONED):
+                if not folded.judge(self.endings, self.now_ms())[0].is_over:
                     settled, records[-1] = False, turn
                 yield list(statements.of(records))
             bookmark = folded.reader.bookmark

@@ -20,7 +20,7 @@ from cvp_exporter.store.history import History
 from cvp_exporter.store.history_rows import Statement
 from cvp_exporter.turns.fold import PLAIN
 from cvp_exporter.usage.prices import ListPrices, Tariffs
-from cvp_exporter.workers import spread
+from cvp_exporter.workers import in_parcels, spread
 
 PARCEL_BYTES = 8 << 20  # a parcel is one task for a worker, and one transaction
 LOG_BYTES = 50_000  # opening a log costs as much as reading this much of one
@@ -45,23 +45,15 @@ class HistoryUpdate:
     @contextmanager
     def started(self) -> Iterator[Iterator[int]]:
         """Gives the bytes of log as they are stored. Workers are forked on entry, so start no thread before."""
-        with spread(partial(_read, locks=self._locks, tariffs=self._tariffs), list(self._parcels())) as results:
+        largest_first = sorted(self._unread, key=lambda each: -each.size)
+        parcels = in_parcels(largest_first, lambda each: each.size + LOG_BYTES, PARCEL_BYTES)
+        with spread(partial(_read, locks=self._locks, tariffs=self._tariffs), parcels) as results:
             yield self._store(results)
 
     def _logs_in(self, home: Path, selection: Selection) -> list[LogFile]:
         """A home without logs is a typing error, unless it once had some."""
         find = find_logs if self._history.knows(home) else stored_logs
         return find(Selection([home], selection.agents), self._report)
-
-    def _parcels(self) -> Iterator[list[Unread]]:
-        parcel, size = [], 0
-        for each in sorted(self._unread, key=lambda each: -each.size):
-            parcel.append(each)
-            if (size := size + each.size + LOG_BYTES) >= PARCEL_BYTES:
-                yield parcel
-                parcel, size = [], 0
-        if parcel:
-            yield parcel
 
     def _store(self, results: Iterator[_Read]) -> Iterator[int]:
         for _ in self._history.reprice():

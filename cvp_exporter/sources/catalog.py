@@ -38,6 +38,12 @@ def tree_of(selection: Selection, report: Report) -> Tree:
     return tree
 
 
+def nearest(logs: Iterable[LogFile], near: str) -> LogFile | None:
+    """The first of those that share most folders with a path. Two homes may each hold a session of the same id."""
+    folders = set(Path(near).parents)
+    return max(logs, key=lambda log: len(folders.intersection(Path(log.path).parents)), default=None)
+
+
 class Catalog:
     """`logs` maps places to files, and changes are reported by place."""
 
@@ -108,12 +114,8 @@ class Catalog:
             found = self.logs.get(os.path.join(folder, session_id))
             if found is not None and found.agent == agent and is_log_of(found, session_id):
                 return found
-        shared = set(Path(near).parents)
-        return max(
-            (each for each in list(self.logs.values()) if each.agent == agent and is_log_of(each, session_id)),
-            key=lambda each: (len(shared.intersection(Path(each.path).parents)), each.mtime_ns),
-            default=None,
-        )
+        namesakes = (each for each in list(self.logs.values()) if each.agent == agent and is_log_of(each, session_id))
+        return nearest(sorted(namesakes, key=lambda each: -each.mtime_ns), near)
 
     def _take_changes(self) -> set[str]:
         tree = self._tree

@@ -22,6 +22,10 @@ class Fate(Enum):
     ABANDONED = "abandoned"  # silent for seven days by its stamps
     DEAD = "dead"
 
+    @property
+    def is_over(self) -> bool:
+        return self is Fate.DEAD or self is Fate.ABANDONED
+
 
 class Witness(Protocol):
     """Remembers the holder that was last seen alive during each turn."""
@@ -67,7 +71,7 @@ class Endings:
         if fate is not Fate.DEAD and is_abandoned(turn, now_ms):
             fate = Fate.ABANDONED
         # An agent writes before it lets go, so its last rows may have come since the read.
-        return (Fate.UNKNOWN if fate in (Fate.DEAD, Fate.ABANDONED) and _has_changed(log) else fate), None
+        return (Fate.UNKNOWN if fate.is_over and _has_changed(log) else fate), None
 
 
 def _has_changed(log: LogFile) -> bool:

@@ -60,7 +60,7 @@ class FoldedLog:
         """For commands that run once. Afterwards, `open_turn` is the turn that was left open."""
         while (records := self.read()) is not None:
             yield from records
-        if self.fold is not None and self.judge(endings, now_ms)[0] in (Fate.DEAD, Fate.ABANDONED):
+        if self.fold is not None and self.judge(endings, now_ms)[0].is_over:
             self.fold.abandon(self.reader.decoder.last_ms)
             yield from self._records
 

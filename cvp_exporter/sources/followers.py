@@ -129,9 +129,9 @@ class Followers(Generic[R]):
                     followed.dead_since_ms = now_ms
                 elif fate is not Fate.DEAD:
                     followed.dead_since_ms = None
-                if fate in (Fate.DEAD, Fate.ABANDONED):
+                if fate.is_over:
                     fate = fate if self._is_certain(followed, turn, now_ms) else Fate.UNKNOWN
-            if fate in (Fate.DEAD, Fate.ABANDONED):
+            if fate.is_over:
                 followed.closed = turn.uid, turn.event_ms
             if self.following.get(followed.log.place) is followed:
                 yield followed, turn, fate, holder

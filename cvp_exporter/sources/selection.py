@@ -26,3 +26,7 @@ class Selection(Struct, frozen=True):
     def shares_text(self, agent: str) -> bool:
         """Whether content capture and the LLM estimate, if they are on, reach this agent."""
         return bool(self.homes or self.agents) or SOURCES[agent].shares_text_unasked
+
+    @property
+    def agents_sharing_text(self) -> list[str]:
+        return list(filter(self.shares_text, self.agent_names))
