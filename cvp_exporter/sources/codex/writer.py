@@ -12,6 +12,7 @@ from cvp_exporter.sources.writing import Call, Reply, Write, json_lines
 
 Fields = dict[str, Any]
 
+MAIN_AGENT = "/root"  # the top of Codex's tree of agents, not a folder
 VERSION = "0.177.4"
 INSTRUCTIONS = "You are a coding agent, and share a workspace with the user.\n" * 300
 _MODELS = ("gpt-5.5", "gpt-5.4", "gpt-5.4")
@@ -36,7 +37,7 @@ class CodexWriter:
             "model_provider": "openai",
             "base_instructions": {"text": INSTRUCTIONS},
             "history_mode": "paginated",
-        } | ({"parent_thread_id": parent_id, "agent_path": f"/root/{label}"} if parent_id else {})
+        } | ({"parent_thread_id": parent_id, "agent_path": f"{MAIN_AGENT}/{label}"} if parent_id else {})
         self._unflushed: list[Fields] = []
         self._ordinal = self._turn_ms = self._called_ms = self._ran_from_ms = 0
         self._turn_id = self._call_id = self._answer = self._command = ""
@@ -115,7 +116,7 @@ class CodexWriter:
         self._now_ms = at_ms
         child = CodexWriter(self._random, self._cwd, at_ms, self.id, self._call.subject)
         self._item(at_ms, type="SubAgentActivity", id=self._call_id, kind="started", agent_thread_id=child.id)
-        return self._output(json.dumps({"task_name": f"/root/{self._call.subject}"})), child
+        return self._output(json.dumps({"task_name": f"{MAIN_AGENT}/{self._call.subject}"})), child
 
     def end(self, at_ms: int, aborted: bool = False) -> list[Write]:
         self._now_ms = at_ms
